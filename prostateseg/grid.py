@@ -1,0 +1,96 @@
+"""Geometry that both engines share. Points are LPS (x, y, z) millimetres; arrays are indexed (z, y, x)."""
+
+from dataclasses import dataclass
+from itertools import product
+from typing import Self
+
+import numpy as np
+import SimpleITK as sitk
+from numpy.typing import ArrayLike
+from scipy import ndimage
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Where an array's voxel centres lie in the patient."""
+
+    shape: tuple[int, ...]  # (z, y, x)
+    origin_mm: np.ndarray
+    spacing_mm: np.ndarray  # along the array's x, y and z
+    direction: np.ndarray  # columns: the array's x, y and z axes
+
+    @classmethod
+    def of(cls, image: sitk.Image) -> Self:
+        direction = np.reshape(image.GetDirection(), (3, 3))
+        return cls(image.GetSize()[::-1], np.array(image.GetOrigin()), np.array(image.GetSpacing()), direction)
+
+    @classmethod
+    def box(cls, low_mm: ArrayLike, high_mm: ArrayLike, spacing_mm: ArrayLike) -> Self:
+        """A grid along the LPS axes that starts at one corner and reaches the other."""
+        low, spacing = np.asarray(low_mm, float), np.broadcast_to(np.asarray(spacing_mm, float), 3)
+        size = np.ceil((np.asarray(high_mm) - low) / spacing - 1e-6).astype(int) + 1
+        return cls(tuple(size[::-1].tolist()), low, spacing, np.eye(3))
+
+    @property
+    def voxel_ml(self) -> float:
+        return float(np.prod(self.spacing_mm)) / 1000
+
+    def points_mm(self, indices_zyx: ArrayLike) -> np.ndarray:
+        return self.origin_mm + (np.asarray(indices_zyx)[..., ::-1] * self.spacing_mm) @ self.direction.T
+
+    def indices_zyx(self, points_mm: ArrayLike) -> np.ndarray:
+        along_axes_mm = (np.asarray(points_mm) - self.origin_mm) @ np.linalg.inv(self.direction).T
+        return (along_axes_mm / self.spacing_mm)[..., ::-1]
+
+    def corners_mm(self) -> np.ndarray:
+        return self.points_mm(list(product(*((0, n - 1) for n in self.shape))))
+
+    def window(self, points_mm: ArrayLike, margin_mm: float = 0) -> tuple[slice, ...]:
+        """The slices of this grid that hold the points and a margin; empty where they lie off the grid."""
+        indices, margin = self.indices_zyx(points_mm), margin_mm / self.spacing_mm[::-1]
+        low = np.clip(np.floor(indices.min(axis=0) - margin), 0, self.shape).astype(int)
+        high = np.clip(np.ceil(indices.max(axis=0) + margin) + 1, 0, self.shape).astype(int)
+        return tuple(slice(a, b) for a, b in zip(low.tolist(), high.tolist(), strict=True))
+
+    def crop(self, window: tuple[slice, ...]) -> Self:
+        shape, origin_mm = tuple(s.stop - s.start for s in window), self.points_mm([s.start for s in window])
+        return type(self)(shape, origin_mm, self.spacing_mm, self.direction)
+
+    def image(self, array: np.ndarray) -> sitk.Image:
+        image = sitk.GetImageFromArray(array.astype(np.uint8) if array.dtype == bool else array)
+        image.SetOrigin(self.origin_mm.tolist())
+        image.SetSpacing(self.spacing_mm.tolist())
+        image.SetDirection(self.direction.ravel().tolist())
+        return image
+
+    def sample(
+        self, image: sitk.Image, outside: float = 0, interpolator: int = sitk.sitkLinear, extend: bool = False
+    ) -> np.ndarray:
+        """The image on this grid: float32, or its own type by nearest neighbour. `extend` repeats its edge outwards."""
+        resampled = sitk.Resample(
+            image,
+            self.shape[::-1],
+            sitk.Transform(),
+            interpolator,
+            self.origin_mm.tolist(),
+            self.spacing_mm.tolist(),
+            self.direction.ravel().tolist(),
+            outside,
+            image.GetPixelID() if interpolator == sitk.sitkNearestNeighbor else sitk.sitkFloat32,
+            extend,
+        )
+        return sitk.GetArrayFromImage(resampled)
+
+
+def largest_piece(mask: np.ndarray) -> np.ndarray:
+    """The mask's largest face-connected part."""
+    pieces, count = ndimage.label(mask)
+    return mask if count < 2 else pieces == np.bincount(pieces[mask]).argmax()
+
+
+def signed_distance_mm(mask: np.ndarray, grid: Grid) -> np.ndarray:
+    """Distance to the faces between the mask's voxels and the others: negative inside, float32."""
+    sampling = grid.spacing_mm[::-1]
+    outside, inside = (ndimage.distance_transform_edt(m, sampling=sampling) for m in (~mask, mask))
+    half_voxel_mm = sampling.min() / 2
+    return np.where(mask, half_voxel_mm - inside, outside - half_voxel_mm).astype(np.float32)

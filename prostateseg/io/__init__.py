@@ -1,0 +1,1 @@
+"""Files in and out: images, DICOM, RTSTRUCT, case folders and models."""

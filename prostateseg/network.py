@@ -1,0 +1,64 @@
+"""A small 3D U-Net, run with numpy alone. `simulate/learn.py` trains its weights on simulated patients.
+
+The image is cut into blocks of a few voxels, and the network works on the grid of blocks, where a CPU can afford
+it. Each level down halves that grid. The last layer scores every voxel of each block.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+HALF = (2, 2, 2)
+
+
+def class_scores(weights: Mapping[str, np.ndarray], channels: np.ndarray) -> np.ndarray:
+    """Logits (z, y, x, class) for an input (z, y, x, channel) whose sides are multiples of block × 2^(levels - 1)."""
+    block = tuple(weights["block"].tolist())
+
+    def dense(name: str, x: np.ndarray) -> np.ndarray:
+        flat = x.reshape(-1, x.shape[-1]) @ weights[f"{name}.weight"].astype(np.float32)
+        return (flat + weights[f"{name}.bias"]).reshape(*x.shape[:3], -1)
+
+    def convolutions(stage: str, x: np.ndarray) -> np.ndarray:
+        count = 0
+        while f"{stage}.{count}.weight" in weights:
+            x = x + np.maximum(convolve(x, weights[f"{stage}.{count}.weight"]) + weights[f"{stage}.{count}.bias"], 0)
+            count += 1
+        return x
+
+    def level(depth: int, x: np.ndarray) -> np.ndarray:
+        x = convolutions(f"encode.{depth}", np.maximum(dense(f"down.{depth}", x), 0))
+        if f"up.{depth}.weight" not in weights:
+            return x
+        below = level(depth + 1, fold(x, HALF))
+        return convolutions(f"decode.{depth}", x + unfold(dense(f"up.{depth}", below), HALF))
+
+    return unfold(dense("head", level(0, fold(channels.astype(np.float32), block))), block)
+
+
+def convolve(x: np.ndarray, kernel: np.ndarray) -> np.ndarray:
+    """Correlate (z, y, x, in) with a (3, 3, 3, in, out) kernel, with zeros beyond the edge."""
+    depth, height, width, count = x.shape
+    padded = np.pad(x, ((1, 1), (1, 1), (1, 1), (0, 0)))
+    # One product per slice gives its share of the three output slices that it touches.
+    matrix = kernel.astype(np.float32).transpose(1, 2, 3, 0, 4).reshape(9 * count, -1)
+    out = np.zeros((depth + 2, height * width, kernel.shape[-1]), np.float32)
+    patches = sliding_window_view(padded, (3, 3), axis=(1, 2)).transpose(0, 1, 2, 4, 5, 3)
+    for z in range(depth):
+        shares = (patches[z + 1].reshape(height * width, -1) @ matrix).reshape(height * width, 3, -1)
+        out[z : z + 3] += shares.transpose(1, 0, 2)[::-1]
+    return out[1:-1].reshape(depth, height, width, -1)
+
+
+def fold(x: np.ndarray, block: tuple[int, ...]) -> np.ndarray:
+    """Move each block's voxels into the channels."""
+    (z, y, w), (a, b, c) = x.shape[:3], block
+    blocks = x.reshape(z // a, a, y // b, b, w // c, c, -1).transpose(0, 2, 4, 1, 3, 5, 6)
+    return blocks.reshape(z // a, y // b, w // c, -1)
+
+
+def unfold(x: np.ndarray, block: tuple[int, ...]) -> np.ndarray:
+    """The inverse of `fold`."""
+    (z, y, w), (a, b, c) = x.shape[:3], block
+    return x.reshape(z, y, w, a, b, c, -1).transpose(0, 3, 1, 4, 2, 5, 6).reshape(z * a, y * b, w * c, -1)

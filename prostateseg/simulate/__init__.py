@@ -1,0 +1,1 @@
+"""Synthetic patients, from which the built-in models are made."""
