@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+import SimpleITK as sitk
+
+from prostateseg.grid import Grid
+from prostateseg.metrics import score
+
+GRID = Grid.box((-35, -35, -36), (35, 35, 36), (1, 1, 2))
+POINTS = GRID.points_mm(np.moveaxis(np.indices(GRID.shape), 0, -1))
+
+
+def ball(radius, centre=(0, 0, 0), label=1):
+    return GRID.image(np.uint8(np.linalg.norm(POINTS - centre, axis=-1) <= radius) * np.uint8(label))
+
+
+def box(low, high, label=1):
+    return GRID.image(np.uint8(((low <= POINTS) & (high > POINTS)).all(axis=-1)) * np.uint8(label))
+
+
+def test_a_perfect_result_has_no_error():
+    scores = score(ball(20), ball(20))["Prostate"]
+    assert scores["dice"] == scores["surface_dice"] == scores["v_d"] == scores["common_dice"] == 1
+    assert all(value == 0 for key, value in scores.items() if key.endswith(("_mm", "_percent", "v_fa")))
+
+
+def test_concentric_balls_match_the_formulas():
+    scores = score(ball(25), ball(20))["Prostate"]
+    ratio = (20 / 25) ** 3
+    assert scores["dice"] == pytest.approx(2 * ratio / (1 + ratio), abs=0.01)
+    assert scores["overlap_error"] == pytest.approx(1 - ratio, abs=0.01)
+    assert scores["v_fa"] == pytest.approx(1 - ratio, abs=0.01)
+    assert scores["volume_error_percent"] == pytest.approx(100 / ratio - 100, abs=3)
+    assert scores["reference_volume_ml"] == pytest.approx(33.5, abs=0.5)
+    assert scores["ray_mean_mm"] == pytest.approx(5, abs=0.2)
+    assert scores["mean_distance_mm"] == pytest.approx(5, abs=0.6)
+    assert scores["mean_distance_mm"] <= scores["rms_distance_mm"] <= scores["distance_95_mm"] < 6.5
+    assert (scores["v_d"], scores["surface_dice"]) == (1, 0)
+    assert score(ball(25), ball(20), tolerance_mm=7)["Prostate"]["surface_dice"] == 1
+
+
+def test_overlap_agrees_with_simpleitk():
+    found, reference = ball(18, (3, -4, 2)), ball(20)
+    overlap = sitk.LabelOverlapMeasuresImageFilter()
+    overlap.Execute(found, reference)
+    scores = score(found, reference)["Prostate"]
+    assert scores["dice"] == pytest.approx(overlap.GetDiceCoefficient())
+    assert scores["overlap_error"] == pytest.approx(1 - overlap.GetJaccardCoefficient())
+
+
+@pytest.mark.parametrize("stored", ["LPS", "RAI", "SLA", "PIR"])
+@pytest.mark.parametrize(("label", "name", "wall_mm"), [(1, "Prostate", 3), (2, "Rectum", -1)])
+def test_signed_errors_follow_the_anatomy_however_the_axes_are_stored(stored, label, name, wall_mm):
+    found, reference = box((-10, -9, -6), (10, 13, 16), label), box((-10, -10, -10), (10, 10, 10), label)
+    scores = score(sitk.DICOMOrient(found, stored), sitk.DICOMOrient(reference, stored))[name]
+    assert (scores["bottom_error_mm"], scores["top_error_mm"]) == (-4, 6)
+    assert scores["rectal_wall_error_mm"] == wall_mm
+
+
+def test_missing_slices_cost_their_outline_and_leave_the_common_slices_perfect():
+    scores = score(box((-10, -10, -4), (10, 10, 10)), box((-10, -10, -10), (10, 10, 10)))["Prostate"]
+    assert scores["added_path_mm"] == pytest.approx(3 * 80)
+    assert scores["max_distance_mm"] == pytest.approx(6)
+    assert (scores["common_dice"], scores["common_distance_95_mm"]) == (1, 0)
+
+
+def test_a_missed_structure_scores_zero_and_one_without_a_reference_is_not_scored():
+    scores = score(ball(10, label=3), {"Prostate": ball(20)})
+    assert list(scores) == ["Prostate"]
+    assert scores["Prostate"]["dice"] == scores["Prostate"]["surface_dice"] == 0
+    assert "mean_distance_mm" not in scores["Prostate"]
+
+
+def test_contours_on_another_grid_are_compared_in_the_patient():
+    assert score(sitk.DICOMOrient(ball(15, (8, 0, 0)), "RAS"), ball(15, (8, 0, 0)))["Prostate"]["dice"] == 1

@@ -1,0 +1,176 @@
+"""A picture of a result: three views with contours, its flags and, for CT, the bones and their planes."""
+
+import io
+import textwrap
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from scipy import ndimage
+
+from .grid import Grid
+from .metrics import Contours, bounds, masks_of
+from .result import Result
+from .structures import BONES, BY_NAME, PROSTATE, Structure
+
+X, Y, Z = 0, 1, 2
+# By the axis that a view looks along: its name, its horizontal and vertical axes, and its left and top edges.
+VIEWS = {Z: ("Axial", X, Y, "R", "A"), Y: ("Coronal", X, Z, "R", "S"), X: ("Sagittal", Y, Z, "A", "S")}
+PIXELS = 420  # across a view
+CT_WINDOW_HU = (-160.0, 240.0)
+BONE_WINDOW_HU = (-300.0, 900.0)
+PLANE_LENGTH_MM = 70
+REFERENCE_COLOUR = "cyan"  # shows on bone and on fat
+WIDTH_IN, ROW_IN, LINE_IN = 12.6, 4.2, 0.22
+
+
+def picture(
+    image: sitk.Image,
+    result: Result,
+    *,
+    reference: Contours | None = None,
+    title: str = "",
+    file_format: str = "png",
+    dpi: int = 100,
+) -> bytes:
+    """The picture as the bytes of an image file. Reference contours are dashed."""
+    masks, truths = masks_of(result.labels), {} if reference is None else masks_of(reference)
+    notes = [line for flag in result.flags for line in textwrap.wrap(f"Check: {flag.message}", 150)]
+    rows = 1 if result.bones is None else 2
+    above_in, below_in = 0.4, 0.45 + LINE_IN * len(notes)
+    height_in = above_in + rows * ROW_IN + below_in
+    figure = Figure(figsize=(WIDTH_IN, height_in), facecolor="black")
+    layout = {"left": 0, "right": 1, "top": 1 - above_in / height_in, "bottom": below_in / height_in}
+    axes = figure.subplots(rows, 3, squeeze=False, gridspec_kw={**layout, "wspace": 0.01, "hspace": 0.01})
+
+    through_mm, middle_mm, side_mm = _framing(image, masks or truths)
+    window = CT_WINDOW_HU if result.modality == "ct" else _grey_range(image)
+    for view, normal in zip(axes[0], VIEWS, strict=True):
+        grid = _view_grid(normal, through_mm, middle_mm, side_mm)
+        _draw_slice(view, image, grid, normal, window)
+        _draw_contours(view, masks, grid, normal, "solid")
+        _draw_contours(view, truths, grid, normal, "dashed")
+    if result.bones is not None:
+        _draw_bones(axes[1], image, result, through_mm)
+
+    plain: dict[str, Any] = {"parse_math": False, "va": "top"}
+    figure.text(0.008, 1 - 0.12 / height_in, title, color="white", fontsize=12, **plain)
+    figure.text(0.008, (below_in - 0.4) / height_in, "\n".join(notes), color="orange", **plain)
+    keys = [Line2D([], [], color=_colour(BY_NAME[name]), label=_caption(name, result)) for name in masks]
+    keys += [Line2D([], [], color=REFERENCE_COLOUR, linestyle="dashed", label="Reference")] if truths else []
+    if keys:
+        place = (0, below_in / height_in)
+        figure.legend(handles=keys, loc="upper left", bbox_to_anchor=place, ncols=6, frameon=False, labelcolor="white")
+    file = io.BytesIO()
+    figure.savefig(file, format=file_format, dpi=dpi)
+    return file.getvalue()
+
+
+def _colour(structure: Structure) -> tuple[float, float, float]:
+    red, green, blue = structure.colour
+    return red / 255, green / 255, blue / 255
+
+
+def _caption(name: str, result: Result) -> str:
+    volume_ml = result.measurements.get(name, {}).get("volume_ml")
+    return name if volume_ml is None else f"{name} {volume_ml:.0f} mL"
+
+
+def _grey_range(image: sitk.Image) -> tuple[float, float]:
+    low, high = np.nanpercentile(sitk.GetArrayViewFromImage(image)[::3, ::3, ::3], [0.5, 99.7])
+    return float(low), float(high)
+
+
+def _corners_mm(mask: sitk.Image) -> np.ndarray:
+    return Grid.of(mask).crop(bounds(sitk.GetArrayViewFromImage(mask))).corners_mm()
+
+
+def _framing(image: sitk.Image, masks: Mapping[str, sitk.Image]) -> tuple[np.ndarray, np.ndarray, float]:
+    """The point that the views cut through, and the middle and side of the cube that they show."""
+    corners = {name: _corners_mm(mask) for name, mask in masks.items()} or {"": Grid.of(image).corners_mm()}
+    through_mm = corners.get(PROSTATE.name, next(iter(corners.values()))).mean(axis=0)
+    points_mm = np.concatenate(list(corners.values()))
+    low_mm, high_mm = points_mm.min(axis=0), points_mm.max(axis=0)
+    # A femur's trochanter may fall outside: the soft organs are what needs a close look.
+    return through_mm, (low_mm + high_mm) / 2, min(float((high_mm - low_mm).max()) + 30, 230)
+
+
+def _view_grid(normal: int, through_mm: np.ndarray, middle_mm: np.ndarray, side_mm: float) -> Grid:
+    low_mm, high_mm = middle_mm - side_mm / 2, middle_mm + side_mm / 2
+    low_mm[normal] = high_mm[normal] = through_mm[normal]
+    return Grid.box(low_mm, high_mm, side_mm / PIXELS)
+
+
+def _extent_mm(grid: Grid, normal: int) -> tuple[float, float, float, float]:
+    _, across, up, _, _ = VIEWS[normal]
+    low_mm, high_mm = grid.corners_mm()[[0, -1]]
+    return low_mm[across], high_mm[across], low_mm[up], high_mm[up]
+
+
+def _show(view: Axes, pixels: np.ndarray, grid: Grid, normal: int, name: str = "", **style: Any) -> None:
+    """Draw pixels the way that radiologists look at them."""
+    left, right, low, high = extent = _extent_mm(grid, normal)
+    view.imshow(pixels, origin="lower", extent=extent, interpolation="nearest", **style)
+    view.set(xlim=(left, right), ylim=(high, low) if normal == Z else (low, high))
+    view.set_axis_off()
+    if name:
+        for text, x, y in ((name, 0.02, 0.96), (VIEWS[normal][3], 0.02, 0.5), (VIEWS[normal][4], 0.5, 0.96)):
+            view.text(x, y, text, color="lightskyblue", transform=view.transAxes, va="center")
+
+
+def _draw_slice(view: Axes, image: sitk.Image, grid: Grid, normal: int, window: tuple[float, float]) -> None:
+    pixels = grid.sample(image, outside=window[0]).squeeze()
+    _show(view, pixels, grid, normal, VIEWS[normal][0], cmap="gray", vmin=window[0], vmax=window[1])
+
+
+def _draw_contours(view: Axes, masks: Mapping[str, sitk.Image], grid: Grid, normal: int, line: str) -> None:
+    for name, mask in masks.items():
+        cover = ndimage.gaussian_filter(grid.sample(mask).squeeze(), 0.7)
+        if cover.min() < 0.5 < cover.max():
+            colour = _colour(BY_NAME[name]) if line == "solid" else REFERENCE_COLOUR
+            width = 1.5 if line == "solid" else 0.9
+            extent = _extent_mm(grid, normal)
+            view.contour(cover, [0.5], extent=extent, colors=[colour], linewidths=width, linestyles=line)
+
+
+def _draw_bones(views: np.ndarray, image: sitk.Image, result: Result, through_mm: np.ndarray) -> None:
+    """Two slices with the bones tinted and the planes' traces, and between them the bones from the front."""
+    side_mm = 300.0
+    palette = np.zeros((256, 4))
+    for bone in BONES:
+        palette[bone.label] = (*_colour(bone), 1)
+    if result.planes:
+        through_mm = np.array([*through_mm[:2], np.median([plane.centre_mm[Z] for plane in result.planes])])
+    for view, normal in ((views[0], Z), (views[2], X)):
+        grid = _view_grid(normal, through_mm, through_mm, side_mm)
+        _draw_slice(view, image, grid, normal, BONE_WINDOW_HU)
+        tint = palette[grid.sample(result.bones, interpolator=sitk.sitkNearestNeighbor).squeeze()]
+        _show(view, tint * (1, 1, 1, 0.5), grid, normal)
+        _draw_planes(view, result, normal, through_mm[normal])
+
+    grid = Grid.box(through_mm - side_mm / 2, through_mm + side_mm / 2, 2.0)
+    bones = grid.sample(result.bones, interpolator=sitk.sitkNearestNeighbor)
+    depth = (bones > 0).argmax(axis=1)
+    nearest = np.take_along_axis(bones, depth[:, None], axis=1)[:, 0]
+    slope = np.hypot(*np.gradient(ndimage.gaussian_filter(depth.astype(float), 1)))
+    light = 0.35 + 0.65 / np.hypot(1, slope)
+    _show(views[1], palette[nearest][..., :3] * light[..., None], grid, Y, "Bones from the front")
+
+
+def _draw_planes(view: Axes, result: Result, normal: int, level_mm: float) -> None:
+    _, across, up, _, _ = VIEWS[normal]
+    colours = {bone.name: _colour(bone) for bone in BONES}
+    for plane in result.planes:
+        centre_mm, facing = np.array(plane.centre_mm), np.array(plane.normal)
+        in_view = facing[[across, up]]
+        size = np.linalg.norm(in_view)
+        if size < 0.5:  # nearly parallel to the view, so that its trace says nothing
+            continue
+        on_trace_mm = centre_mm[[across, up]] + in_view * facing[normal] * (centre_mm[normal] - level_mm) / size**2
+        along_mm = np.array([-in_view[1], in_view[0]]) / size * PLANE_LENGTH_MM / 2
+        ends_mm = np.array([on_trace_mm - along_mm, on_trace_mm + along_mm])
+        view.plot(*ends_mm.T, color=colours.get(plane.name, "white"), linewidth=1.5, scalex=False, scaley=False)
