@@ -1,0 +1,1 @@
+"""PelvicSeg: the prostate, rectum, bladder and femoral heads on a planning CT."""

@@ -1,0 +1,1 @@
+HIP_OFFSET_MM = 85.0

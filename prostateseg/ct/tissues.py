@@ -1,0 +1,51 @@
+"""What the two CT networks are shown, and what they answer. Training and contouring both go through here."""
+
+from collections.abc import Mapping
+from enum import IntEnum
+
+import numpy as np
+
+from prostateseg.grid import Grid
+from prostateseg.network import class_scores
+
+BONE_SPACING_MM = 3.0
+# The organs' box in the pelvic frame: from the anal verge to the dome of a full bladder.
+ORGAN_GRID = Grid((80, 144, 112), np.array([-83.25, -106.0, -105.0]), np.array([1.5, 1.5, 3.0]), np.eye(3))
+
+
+class Part(IntEnum):
+    """The bone network's classes. The organ network's are the label values 0 to 3."""
+
+    OTHER = 0
+    LEFT_HEAD = 1
+    RIGHT_HEAD = 2
+    FEMUR = 3  # without its head
+    HIP_BONE = 4  # without the pubis
+    PUBIS = 5
+    SACRUM = 6
+
+
+def bone_channels(hu: np.ndarray) -> np.ndarray:
+    """Soft-tissue and bone windows, and where the scan has voxels: `hu` is NaN elsewhere."""
+    return np.stack(_windows(hu, ((0, 150), (350, 450), (-300, 700))), axis=-1)
+
+
+def organ_channels(hu: np.ndarray, grid: Grid) -> np.ndarray:
+    """Windows from narrow, for urine against gland, to wide, and each voxel's place in the pelvic frame."""
+    steps = np.ix_(*(np.arange(count, dtype=np.float32) for count in grid.shape))
+    z, y, x = ((float(grid.origin_mm[2 - a]) + float(grid.spacing_mm[2 - a]) * s) / 80 for a, s in enumerate(steps))
+    place = np.broadcast_arrays(np.abs(x), y, z)
+    return np.stack([*_windows(hu, ((25, 35), (-20, 130), (0, 800))), *place], axis=-1)
+
+
+def scores(shared: Mapping[str, np.ndarray], network: str, channels: np.ndarray) -> np.ndarray:
+    """The logits of the "bones" or "organs" network, classes first."""
+    prefix = f"{network}/"
+    weights = {key.removeprefix(prefix): shared[key] for key in shared if key.startswith(prefix)}
+    return np.ascontiguousarray(np.moveaxis(class_scores(weights, channels), -1, 0))
+
+
+def _windows(hu: np.ndarray, levels_and_widths: tuple[tuple[int, int], ...]) -> list[np.ndarray]:
+    seen = ~np.isnan(hu)
+    known, weight = np.where(seen, hu, np.float32(0)), seen.astype(np.float32)
+    return [*(np.tanh((known - level) / width) * weight for level, width in levels_and_widths), 1 - weight]
