@@ -1,31 +1,115 @@
-"""The one table of structures: names, label values, colours, codes and definitions."""
+"""The one table of structures: names, synonyms, label values, colours, codes and definitions."""
 
+import re
+import unicodedata
 from dataclasses import dataclass
+from itertools import product
+
+Colour = tuple[int, int, int]  # red, green and blue, 0 to 255
+Code = tuple[str, str]  # a SNOMED CT identifier and its meaning
 
 
 @dataclass(frozen=True)
 class Structure:
     label: int
     name: str  # TG-263; the key of every per-structure dict
-    colour: tuple[int, int, int]
+    colour: Colour
     definition: str
+    code: Code | None = None
+    side: Code | None = None
+    synonyms: tuple[str, ...] = ()  # compared through name_key
+
+    @property
+    def terminology(self) -> str:
+        """The entry that Slicer keeps with a segment."""
+        kind, side = ("^".join(("SCT", *code)) if code else "^^" for code in (self.code, self.side))
+        return (
+            "Segmentation category and type - DICOM master list~SCT^123037004^Anatomical Structure"
+            f"~{kind}~{side}~Anatomic codes - DICOM master list~^^~^^"
+        )
 
 
+def name_key(name: str) -> str:
+    """A name without the case, accents, spacing and punctuation that vary between the people who type it."""
+    letters = "".join(c for c in unicodedata.normalize("NFKD", name.casefold()) if unicodedata.category(c) != "Mn")
+    return re.sub(r"[\s_\-.,()\[\]\u200b\ufeff]", "", letters)
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(text.split())
+
+
+def _femur_names(sides: str) -> tuple[str, ...]:
+    pairs = product(FEMORAL_HEAD_NAMES + _WHOLE_FEMUR_NAMES, sides.split())
+    return tuple(name for bone, side in pairs for name in (f"{bone}_{side}", f"{side}_{bone}"))
+
+
+# Names that tell of a definition, so that training can notice a cohort that mixes them.
+ANORECTUM_NAMES = _words("anorectum anorektum retto_ano ano_retto anorrecto recto_ano rectum_anus rectum_anal_canal")
+FEMORAL_HEAD_NAMES = _words(
+    "femur_head femoral_head fem_head head_of_femur hof femurkopf hüftkopf hueftkopf tête_fémorale testa_femorale "
+    "testa_femore cabeza_femoral cabeça_femoral femurkop heupkop caput_femoris"
+)
+_WHOLE_FEMUR_NAMES = _words("femur femore proximal_femur")
 _FEMUR = "The solid proximal femur, trochanters included, down to the bottom of the ischial tuberosities"
+_FEMUR_CODE = ("71341001", "Femur")  # the contour is more than the head, and Slicer's lists have no femoral head
 
-PROSTATE = Structure(1, "Prostate", (230, 80, 70), "Apex to base, urethra included, seminal vesicles left out")
+PROSTATE = Structure(
+    1,
+    "Prostate",
+    (230, 80, 70),
+    "Apex to base, urethra included, seminal vesicles left out",
+    ("41216001", "Prostate"),
+    synonyms=_words("prostata prostaat prostat prostate_gland glnd_prostate stercz простата 前列腺 前立腺"),
+)
 RECTUM = Structure(
     2,
     "Rectum",
     (170, 110, 50),
     "Rectosigmoid flexure to the bottom of the ischial tuberosities, with its contents and the anal canal",
+    ("34402009", "Rectum"),
+    synonyms=_words("rektum retto recto reto enddarm mastdarm endeldarm odbytnica прямая_кишка 直肠 直腸")
+    + ANORECTUM_NAMES,
 )
-BLADDER = Structure(3, "Bladder", (245, 220, 60), "With its wall")
-FEMUR_LEFT = Structure(4, "Femur_Head_L", (70, 190, 110), _FEMUR)
-FEMUR_RIGHT = Structure(5, "Femur_Head_R", (80, 150, 240), _FEMUR)
+BLADDER = Structure(
+    3,
+    "Bladder",
+    (245, 220, 60),
+    "With its wall",
+    ("89837001", "Bladder"),
+    synonyms=_words(
+        "urinary_bladder bladder_urinary vescica vessie vejiga bexiga blase harnblase blaas urinblåsa blåsa blære "
+        "pęcherz mesane мочевой_пузырь 膀胱"
+    ),
+)
+FEMUR_LEFT = Structure(
+    4,
+    "Femur_Head_L",
+    (70, 190, 110),
+    _FEMUR,
+    _FEMUR_CODE,
+    ("7771000", "Left"),
+    _femur_names("l lt left li links linker g gauche sx sn sin sinistro sinistra izq izquierdo izquierda esq esquerda"),
+)
+FEMUR_RIGHT = Structure(
+    5,
+    "Femur_Head_R",
+    (80, 150, 240),
+    _FEMUR,
+    _FEMUR_CODE,
+    ("24028007", "Right"),
+    _femur_names("r rt right re rechts rechter d droit droite dx ds des destro destra der derecho derecha dir direita"),
+)
 
 STRUCTURES = (PROSTATE, RECTUM, BLADDER, FEMUR_LEFT, FEMUR_RIGHT)
 BY_NAME = {structure.name: structure for structure in STRUCTURES}
+_BY_KEY = {name_key(name): structure for structure in STRUCTURES for name in (structure.name, *structure.synonyms)}
+
+
+def structure_named(name: str) -> Structure | None:
+    """The structure of which this is a whole name or synonym. `Prostate_DL` and `optRectum` are none."""
+    return _BY_KEY.get(name_key(name))
+
 
 # The values in Result.bones, coloured as in the CT paper's figures.
 FEMURS = Structure(1, "Femurs", (220, 60, 60), "Both femurs")

@@ -1,0 +1,123 @@
+"""Reading a scan from whatever the user points at."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from prostateseg.errors import InputError
+from prostateseg.grid import Grid
+from prostateseg.io.formats import VOLUME_SUFFIXES, AnyPath, files_in, is_dicom, stem_of, suffix_of
+from prostateseg.io.volumes import as_3d, check_size, read_volume
+from prostateseg.scan import Scan
+from prostateseg.structures import name_key, structure_named
+
+PRIVATE_ULTRASOUND = (
+    "The volume may be in the vendor's private 3D format, which cannot be read. Export it from the scanner or its "
+    "workstation as a Cartesian volume or as parallel slices, in DICOM, NRRD or NIfTI."
+)
+_VENDOR_SUFFIXES = (".vol", ".v00", ".4dv", ".mvl")  # GE Kretz and Samsung
+SCAN_STEMS = ("image", "img", "imaging", "scan", "volume", "ct", "us", "trus", "ultrasound")
+LABEL_STEMS = ("labels", "label", "segmentation", "seg", "mask", "masks")
+
+
+def read_scan(
+    path: AnyPath,
+    *,
+    series: str | None = None,
+    spacing_mm: Sequence[float] | None = None,
+    modality: str | None = None,
+    prefer_contoured: bool = False,
+) -> Scan:
+    """Read an image file, a DICOM folder, the series of one DICOM file, or the image in a case folder.
+
+    `series` is a DICOM series' number, description or UID. `spacing_mm`, along the array's i, j and k axes, replaces
+    the file's. `modality`, "ct" or "trus", passes over DICOM series of other kinds, and `prefer_contoured` over
+    those to which no RTSTRUCT in the folder refers.
+    """
+    path = Path(path)
+    if suffix_of(path) in VOLUME_SUFFIXES and not path.is_dir():
+        scan = _read_file(path)
+    elif path.is_dir() and not any(map(is_dicom, files_in(path, nested=True))):
+        scan = _read_file(scan_file_in(path))
+    elif path.is_dir() or is_dicom(path):
+        from prostateseg.io.dicom import read_dicom
+
+        scan = read_dicom(path, series=series, modality=modality, prefer_contoured=prefer_contoured)
+    elif suffix_of(path) in _VENDOR_SUFFIXES:
+        raise InputError(f"{path} is not a standard image. {PRIVATE_ULTRASOUND}")
+    else:
+        advice = "Unpack it, and give the folder." if suffix_of(path) == ".zip" else "Give one of those."
+        raise InputError(f"{path} is not DICOM, NIfTI (.nii, .nii.gz), NRRD or MetaImage (.mha, .mhd). {advice}")
+    return scan if spacing_mm is None else with_spacing(scan, spacing_mm)
+
+
+def scan_of(image: sitk.Image, spacing_mm: Sequence[float] | None = None) -> Scan:
+    """A scan of an image in memory, checked as a file's would be. The image itself is left as it is."""
+    check_size("The image", image.GetSize())
+    scan = Scan(_scalar(as_3d(sitk.Image(image), "The image"), "The image"))
+    return scan if spacing_mm is None else with_spacing(scan, spacing_mm)
+
+
+def volume_files(folder: Path, *, nested: bool = False) -> list[Path]:
+    return [path for path in files_in(folder, nested=nested) if suffix_of(path) in VOLUME_SUFFIXES]
+
+
+def likely_scans(folder: Path) -> list[Path]:
+    """The image files in a folder that, by their names, are not masks."""
+    files = [path for path in volume_files(folder) if suffix_of(path) != ".seg.nrrd"]
+    named = [path for path in files if name_key(stem_of(path)) in SCAN_STEMS]
+    return named or [p for p in files if not structure_named(stem_of(p)) and name_key(stem_of(p)) not in LABEL_STEMS]
+
+
+def scan_file_in(folder: Path) -> Path:
+    """The one image among a folder's masks."""
+    files = likely_scans(folder)
+    if len(files) > 1:
+        files = [path for path in files if not _is_label_map(read_volume(path).image)]
+    if not files:
+        raise InputError(f"{folder} holds no scan: no DICOM images, and no NIfTI, NRRD or MetaImage file but masks.")
+    if len(files) > 1:
+        raise InputError(
+            f"{folder} holds several images: {', '.join(path.name for path in files)}. "
+            "Give one file, or name the scan image.nii.gz, image.nrrd or image.mha."
+        )
+    return files[0]
+
+
+def _is_label_map(image: sitk.Image) -> bool:
+    return len(np.unique(sitk.GetArrayViewFromImage(image)[::3, ::3, ::3])) <= 16
+
+
+def _read_file(path: Path) -> Scan:
+    if suffix_of(path) == ".seg.nrrd":
+        raise InputError(f"{path} is a segmentation. Give the scan that it was made on.")
+    volume = read_volume(path)
+    return Scan(_scalar(volume.image, path), None, volume.spacing_known, volume.orientation_known, volume.files)
+
+
+def _scalar(image: sitk.Image, source: AnyPath) -> sitk.Image:
+    voxels = sitk.GetArrayViewFromImage(image)
+    if min(image.GetSize()) < 2:
+        raise InputError(f"{source} is a single slice. Give the whole 3D scan.")
+    if voxels.dtype.kind == "f" and not np.isfinite([voxels.min(), voxels.max()]).all():
+        raise InputError(f"{source} holds voxels that are not numbers (NaN or infinity). Export it again.")
+    if voxels.ndim == 4 and voxels.shape[3] in (3, 4) and voxels.dtype == np.uint8:  # ultrasound saved in colour
+        return Grid.of(image).image(voxels[..., :3].max(axis=-1))
+    if voxels.ndim == 4 or voxels.dtype.kind == "c":
+        raise InputError(f"{source} is not one 3D volume: it has several values in each voxel.")
+    return image
+
+
+def with_spacing(scan: Scan, spacing_mm: Sequence[float]) -> Scan:
+    if len(spacing_mm) != 3 or not all(0 < step < np.inf for step in spacing_mm):
+        raise InputError(f"The spacing must be three positive numbers of millimetres, not {list(spacing_mm)}.")
+    before = Grid.of(scan.image)
+    if not np.allclose(before.spacing_mm, spacing_mm, rtol=1e-4):
+        scan.image.SetSpacing([float(step) for step in spacing_mm])
+        if scan.series:  # the slices are no longer where their files say, so no RTSTRUCT can refer to them
+            positions_mm = Grid.of(scan.image).points_mm(before.indices_zyx(scan.series.positions_mm))
+            scan = replace(scan, series=replace(scan.series, positions_mm=positions_mm, positioned=False))
+    return replace(scan, spacing_known=True)
