@@ -42,6 +42,11 @@ class Grid:
         along_axes_mm = (np.asarray(points_mm) - self.origin_mm) @ np.linalg.inv(self.direction).T
         return (along_axes_mm / self.spacing_mm)[..., ::-1]
 
+    def axes_mm(self) -> list[np.ndarray]:
+        """The z, y and x of a grid along the coordinate axes, as float32 arrays that broadcast against each other."""
+        steps = zip(self.origin_mm[::-1], self.spacing_mm[::-1], np.ix_(*map(range, self.shape)), strict=True)
+        return [(start + step * index).astype(np.float32) for start, step, index in steps]
+
     def corners_mm(self) -> np.ndarray:
         return self.points_mm(list(product(*((0, n - 1) for n in self.shape))))
 
@@ -80,6 +85,17 @@ class Grid:
             extend,
         )
         return sitk.GetArrayFromImage(resampled)
+
+
+def bounds(array: np.ndarray, margin: int = 0) -> tuple[slice, ...]:
+    """The smallest window that holds the non-zero voxels of a 3D array, which must have some, and a margin."""
+    slices = np.flatnonzero(array.any(axis=(1, 2)))
+    shadow = np.any(array[slices[0] : slices[-1] + 1], axis=0)
+    spans = (slices, np.flatnonzero(shadow.any(axis=1)), np.flatnonzero(shadow.any(axis=0)))
+    return tuple(
+        slice(max(int(span[0]) - margin, 0), min(int(span[-1]) + 1 + margin, count))
+        for span, count in zip(spans, array.shape, strict=True)
+    )
 
 
 def largest_piece(mask: np.ndarray) -> np.ndarray:
