@@ -1,0 +1,241 @@
+"""Correct a contour: move its border through clicks, set its end slices, and find where to look first."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import SimpleITK as sitk
+from numpy.typing import ArrayLike
+from scipy import ndimage
+
+from . import border, reshape
+from .errors import InputError
+from .grid import Grid
+from .metrics import bounds
+from .model import Model
+from .result import Point, Result
+from .scan import Scan
+from .structures import BY_NAME
+
+FARTHEST_CLICK_MM = 60.0  # a point further from the organ is meant for another, or is in another coordinate system
+STRETCHED_MM = 9.0  # how much of an organ is drawn out when its end is moved outwards
+DOUBT_SIGMA_MM = 3.0  # a doubtful area counts for more than a doubtful voxel
+SEEN_MM = 15.0  # how far around a point the reviewer has looked
+
+
+@dataclass(frozen=True)
+class Click:
+    """A point on an organ's true border."""
+
+    organ: str
+    point_mm: Point
+    view_normal: Point | None = None  # of the slice view that it was made in, whose outline is the one meant
+
+
+@dataclass(frozen=True)
+class End:
+    """A point in an organ's top or bottom slice."""
+
+    organ: str
+    point_mm: Point
+    axis: int  # of the array
+    sense: int  # 1 if the organ ends towards higher indices, else -1
+
+    def stack(self, array: np.ndarray) -> np.ndarray:
+        """A view whose slices run towards this end."""
+        return np.moveaxis(array, self.axis, 0)[:: self.sense]
+
+    def slice_of(self, point_mm: Point, grid: Grid) -> int:
+        """The slice of the stack that holds a point."""
+        index = round(grid.indices_zyx(_on_grid(point_mm, grid))[self.axis])
+        return index if self.sense > 0 else grid.shape[self.axis] - 1 - index
+
+
+def correct(scan: Scan, labels: sitk.Image, organ: str, points_mm: ArrayLike, model: Model | None = None) -> sitk.Image:
+    """The labels with the organ's border moved through each LPS point in turn."""
+    grid, array = Grid.of(labels), sitk.GetArrayFromImage(labels)
+    if grid.shape != Grid.of(scan.image).shape:
+        raise InputError("The labels are not on the scan's grid. Resample them onto it first.")
+    clicks = [Click(organ, tuple(point)) for point in np.reshape(points_mm, (-1, 3)).tolist()]
+    for index, click in enumerate(clicks):
+        apply_click(sitk.GetArrayViewFromImage(scan.image), array, grid, click, clicks[:index], model)
+    return grid.image(array)
+
+
+def apply_click(
+    image: np.ndarray,
+    labels: np.ndarray,
+    grid: Grid,
+    click: Click,
+    earlier: Sequence[Click] = (),
+    model: Model | None = None,
+) -> None:
+    """Move one border in `labels`, in place, while the earlier clicks on any organ hold. Both arrays are on the grid."""
+    label, point_mm = _label(click.organ), _on_grid(click.point_mm, grid)
+    coarse, coarse_grid = border.thinned(labels, grid)
+    window = _organ_window(coarse == label, click.organ, margin=1)
+    faces_mm = border.faces_mm(coarse[window] == label, coarse_grid.crop(window), closed=False)
+    gaps_mm = np.linalg.norm(faces_mm - point_mm, axis=1)
+    if gaps_mm.min(initial=np.inf) > FARTHEST_CLICK_MM:
+        raise InputError(
+            f"The point {_text(point_mm)} is more than {FARTHEST_CLICK_MM:.0f} mm from the border of {click.organ}. "
+            "Check that it is meant for this structure."
+        )
+    held = [c for c in earlier if _gap_voxels(labels, grid, c) <= 1]
+    outline_mm = _outline_point_mm(faces_mm, gaps_mm, click, grid)
+    if outline_mm is not None or _gap_voxels(labels, grid, click, closed=False) > 0.75:
+        reshape.move_border(
+            image,
+            labels,
+            grid,
+            label,
+            reshape.Request(
+                point_mm,
+                faces_mm,
+                outline_mm,
+                np.reshape([c.point_mm for c in held if c.organ == click.organ], (-1, 3)),
+                np.reshape([c.point_mm for c in held if c.organ != click.organ], (-1, 3)),
+            ),
+        )
+    for each in [*held, click]:
+        _pin(labels, grid, each)
+
+
+def set_end(labels: sitk.Image, organ: str, end: str, point_mm: ArrayLike, axes: str | None = None) -> sitk.Image:
+    """The labels with the slice through the LPS point as the organ's "top" or "bottom" slice.
+
+    `axes` says where the i, j and k axes point, such as "LPS", for a scan whose own orientation is not true.
+    """
+    grid, array = Grid.of(labels), sitk.GetArrayFromImage(labels)
+    apply_end(array, grid, End(organ, tuple(np.ravel(point_mm).tolist()), *end_direction(grid, end, axes)))
+    return grid.image(array)
+
+
+def end_direction(grid: Grid, end: str, axes: str | None = None) -> tuple[int, int]:
+    """The array axis that runs most nearly from foot to head, and the sense along it, 1 or -1, in which the end lies."""
+    if end not in ("top", "bottom"):
+        raise InputError(f'An organ\'s end is "top" or "bottom", not {end!r}.')
+    rise = np.array([(letter == "S") - (letter == "I") for letter in axes.upper()]) if axes else grid.direction[2]
+    along = int(np.abs(rise).argmax())
+    return 2 - along, 1 if (rise[along] > 0) == (end == "top") else -1
+
+
+def apply_end(labels: np.ndarray, grid: Grid, end: End) -> None:
+    """Cut the organ off at the slice, or stretch its last part to reach it, in place."""
+    label = _label(end.organ)
+    window = list(_organ_window(labels == label, end.organ, margin=0))
+    window[end.axis] = slice(None)
+    stack, last = end.stack(labels[tuple(window)]), end.slice_of(end.point_mm, grid)
+    mask = stack == label
+    present = np.flatnonzero(mask.any(axis=(1, 2)))
+    if last < present[0]:
+        raise InputError(f"That slice lies beyond the other end of {end.organ}, so nothing of it would be left.")
+    stack[last + 1 :][mask[last + 1 :]] = 0
+    old_last = present[present <= last][-1]
+    if old_last == last:
+        return
+    first = max(present[0], old_last - round(STRETCHED_MM / grid.spacing_mm[2 - end.axis]))
+    part = stack[first : last + 1]
+    stretched = mask[np.round(np.linspace(first, old_last, len(part))).astype(int)]
+    spared = stretched & ((part == 0) | (part == label))
+    # Neighbours are spared, unless one is in the way, as the bladder is when the prostate's base is raised.
+    part[spared if (2 * spared.sum(axis=(1, 2)) >= stretched.sum(axis=(1, 2))).all() else stretched] = label
+
+
+def least_certain_point(result: Result, organ: str, seen_mm: ArrayLike = ()) -> Point | None:
+    """Where on the organ's border to look next, away from the points already seen. None if there is no such place."""
+    if result.uncertainty is None:
+        return None
+    grid = Grid.of(result.uncertainty)
+    mask = grid.sample(result.labels, interpolator=sitk.sitkNearestNeighbor, extend=True) == _label(organ)
+    points_mm = border.faces_mm(mask, grid, closed=False)
+    if not len(points_mm):
+        return None
+    rim = ndimage.binary_dilation(mask) & ~ndimage.binary_erosion(mask, border_value=1)
+    weight, doubt = (
+        ndimage.gaussian_filter(values.astype(np.float32), DOUBT_SIGMA_MM / grid.spacing_mm[::-1])
+        for values in (rim, rim * sitk.GetArrayViewFromImage(result.uncertainty))
+    )
+    for seen in np.reshape(seen_mm, (-1, 3)):
+        points_mm = points_mm[np.linalg.norm(points_mm - seen, axis=1) > SEEN_MM]
+    if not len(points_mm):
+        return None
+    doubts = ndimage.map_coordinates(doubt / np.maximum(weight, 1e-6), grid.indices_zyx(points_mm).T, order=1)
+    return tuple(points_mm[doubts.argmax()].tolist())
+
+
+def _label(organ: str) -> int:
+    if organ not in BY_NAME:
+        raise InputError(f"There is no structure called {organ!r}. Choose one of {', '.join(BY_NAME)}.")
+    return BY_NAME[organ].label
+
+
+def _text(point_mm: np.ndarray) -> str:
+    return "({:.1f}, {:.1f}, {:.1f}) mm LPS".format(*point_mm)
+
+
+def _on_grid(point_mm: ArrayLike, grid: Grid) -> np.ndarray:
+    """The point, which may lie up to a voxel outside the scan, moved onto it."""
+    point = np.asarray(point_mm, float)
+    index, last = grid.indices_zyx(point), np.array(grid.shape) - 1
+    if not np.all((index >= -1.5) & (index <= last + 1.5)):
+        raise InputError(f"The point {_text(point)} lies outside the scan. Check that it belongs to this scan.")
+    return grid.points_mm(np.clip(index, 0, last))
+
+
+def _organ_window(mask: np.ndarray, organ: str, margin: int) -> border.Window:
+    if not mask.any():
+        raise InputError(f"There is no {organ} contour to correct. Contour or draw one first.")
+    spans = zip(bounds(mask), mask.shape, strict=True)
+    return tuple(slice(max(span.start - margin, 0), min(span.stop + margin, size)) for span, size in spans)
+
+
+def _nearby_faces(labels: np.ndarray, grid: Grid, click: Click, margin_mm: float, closed: bool) -> np.ndarray:
+    """The organ's faces around a click, in voxels from it. `closed` counts the scan's edge as a border."""
+    window = grid.window([click.point_mm], margin_mm)
+    crop = grid.crop(window)
+    faces = grid.indices_zyx(border.faces_mm(labels[window] == _label(click.organ), crop, closed))
+    # Where the window cuts the organ there is no border.
+    low = [span.start if span.start else -1 for span in window]
+    high = [span.stop - 1 if span.stop < size else size for span, size in zip(window, grid.shape, strict=True)]
+    real = np.all((faces > np.array(low) - 0.25) & (faces < np.array(high) + 0.25), axis=1)
+    return faces[real] - grid.indices_zyx(_on_grid(click.point_mm, grid))
+
+
+def _gap_voxels(labels: np.ndarray, grid: Grid, click: Click, closed: bool = True) -> float:
+    faces = _nearby_faces(labels, grid, click, 2 * grid.spacing_mm.max(), closed)
+    return float(np.linalg.norm(faces, axis=1).min(initial=np.inf))
+
+
+def _outline_point_mm(faces_mm: np.ndarray, gaps_mm: np.ndarray, click: Click, grid: Grid) -> np.ndarray | None:
+    """The nearest point of the outline that the user saw, where the border is much nearer in another slice.
+
+    On an organ's last slice every point is on the border in 3D, yet a click there means the slice's outline.
+    """
+    if click.view_normal is None:
+        return None
+    half_slice_mm = np.abs(click.view_normal @ grid.direction) @ np.maximum(grid.spacing_mm, border.FINEST_MM) / 2
+    offsets_mm = faces_mm - click.point_mm
+    heights_mm = offsets_mm @ click.view_normal
+    in_view_mm = np.where(np.abs(heights_mm) < 0.99 * half_slice_mm, gaps_mm, np.inf)
+    nearest = in_view_mm.argmin()
+    if not max(1.2 * gaps_mm.min(), grid.spacing_mm.min()) < in_view_mm[nearest] < 15 and gaps_mm.min() > half_slice_mm:
+        return None
+    return faces_mm[nearest] - heights_mm[nearest] * np.array(click.view_normal)
+
+
+def _pin(labels: np.ndarray, grid: Grid, click: Click) -> None:
+    """Close what is left of the gap on the scan's own voxels, which may be finer than the working grid's."""
+    if _gap_voxels(labels, grid, click) <= 0.9:
+        return
+    faces = _nearby_faces(labels, grid, click, 4 * max(border.WORKING_MM, grid.spacing_mm.max()), closed=False)
+    if not len(faces):
+        return
+    point_mm, label = _on_grid(click.point_mm, grid), _label(click.organ)
+    face_mm = grid.points_mm(grid.indices_zyx(point_mm) + faces[np.linalg.norm(faces, axis=1).argmin()])
+    radius_mm = 2.5 * float(np.linalg.norm(face_mm - point_mm))
+    window = grid.window([point_mm], radius_mm)
+    part = labels[window]
+    inside = border.slide((part == label).astype(np.float32), grid.crop(window), face_mm, point_mm, radius_mm) > 0.5
+    part[part == label] = 0
+    part[inside] = label
