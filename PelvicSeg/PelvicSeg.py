@@ -1,0 +1,49 @@
+"""The Slicer module that contours a planning CT."""
+
+import sys
+from pathlib import Path
+from typing import Any, ClassVar
+
+# In a checkout the package is one folder up. In an installed extension it is beside this file.
+if (Path(__file__).resolve().parents[1] / "prostateseg" / "scene").is_dir():
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from prostateseg.errors import InputError
+from prostateseg.scene import logic, module
+
+_ORGANS = {  # by the setting that switches them on
+    "prostate": ["Prostate"],
+    "rectum": ["Rectum"],
+    "bladder": ["Bladder"],
+    "femurs": ["Femur_Head_L", "Femur_Head_R"],
+}
+
+
+class PelvicSeg(module.ContourModule):
+    def __init__(self, parent: Any) -> None:
+        super().__init__(parent, "ct", "Contours the prostate, rectum, bladder and femoral heads on a planning CT.")
+
+
+class PelvicSegLogic(logic.ContourLogic):
+    modality = "ct"
+    DEFAULTS: ClassVar = dict.fromkeys(_ORGANS, True) | {"even_if_female": False, "refine": True, "show_bones": False}
+
+    def engine_options(self, volume: Any, settings: dict[str, Any]) -> dict[str, Any]:
+        structures = [name for key, names in _ORGANS.items() if settings[key] for name in names]
+        if not structures:
+            raise InputError("No structure is ticked. Tick at least one under Advanced.")
+        return {"structures": structures} | {key: settings[key] for key in ("model", "refine", "even_if_female")}
+
+
+class PelvicSegWidget(module.ContourWidget):
+    logic_class = PelvicSegLogic
+
+
+class PelvicSegTest(module.ContourTest):
+    def runTest(self) -> None:
+        self.setUp()
+        self.test_simulated_patient()
+
+    def test_simulated_patient(self) -> None:
+        least_dice = {"Prostate": 0.7, "Rectum": 0.7, "Bladder": 0.7, "Femur_Head_L": 0.85, "Femur_Head_R": 0.85}
+        self.check_simulated_patient(PelvicSegLogic(), least_dice)

@@ -1,0 +1,54 @@
+"""The Slicer module that contours the prostate on 3D transrectal ultrasound."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+# In a checkout the package is one folder up. In an installed extension it is beside this file.
+if (Path(__file__).resolve().parents[1] / "prostateseg" / "scene").is_dir():
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from prostateseg.errors import InputError
+from prostateseg.scene import logic, module, packages
+
+_SPACING_SET = "prostateseg.spacingSet"
+
+
+class TRUSAtlasSeg(module.ContourModule):
+    def __init__(self, parent: Any) -> None:
+        super().__init__(parent, "trus", "Contours and measures the prostate on 3D transrectal ultrasound.")
+
+
+class TRUSAtlasSegLogic(logic.ContourLogic):
+    modality = "trus"
+    DEFAULTS: ClassVar = {"svm": True, "axes": ""}
+
+    def require_packages(self) -> None:
+        packages.require(packages.SCIKIT_LEARN, "Contouring ultrasound")
+
+    def engine_options(self, volume: Any, settings: dict[str, Any]) -> dict[str, Any]:
+        if volume.GetSpacing()[:2] == (1, 1) and not volume.GetAttribute(_SPACING_SET):
+            raise InputError(
+                f"“{volume.GetName()}” has pixels of exactly 1 mm, which is what Slicer assumes when it finds no size "
+                "in a file. Under Advanced, enter the true voxel size and press Set."
+            )
+        return {"atlas": settings["model"], "svm": settings["svm"], "axes": settings["axes"].strip().upper() or None}
+
+    def set_spacing(self, volume: Any, spacing_mm: Sequence[float]) -> None:
+        """Give the volume its true voxel size, along its i, j and k axes."""
+        volume.SetSpacing(*spacing_mm)
+        volume.SetAttribute(_SPACING_SET, "true")
+
+
+class TRUSAtlasSegWidget(module.ContourWidget):
+    logic_class = TRUSAtlasSegLogic
+
+
+class TRUSAtlasSegTest(module.ContourTest):
+    def runTest(self) -> None:
+        self.setUp()
+        self.test_simulated_patient()
+
+    def test_simulated_patient(self) -> None:
+        self.check_simulated_patient(TRUSAtlasSegLogic(), {"Prostate": 0.8})

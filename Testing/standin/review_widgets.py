@@ -1,0 +1,1 @@
+"""The Slicer widgets that only the review section uses."""

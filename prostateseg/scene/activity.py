@@ -1,0 +1,79 @@
+"""A progress bar, a Cancel button and a line of text: how a section of the panel tells what it is doing."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from prostateseg.scene.job import Cancelled, Job, explain
+from prostateseg.scene.resources import load_ui
+
+_ERROR_STYLE = "background: #fde3e1; color: #6b0d06; border: 2px solid #c62d1f; border-radius: 3px; padding: 6px;"
+# The engine's messages name the command line's options.
+_IN_THE_PANEL = {
+    "with --spacing": "under Advanced",
+    "--spacing": "Voxel size, under Advanced",
+    "--axes": "Axes, under Advanced",
+    "--centre": "a click in the gland's centre, under Review",
+    "--names": "Names file, under Your clinic's model",
+    "`prostateseg ct`": "the PelvicSeg module",
+    "`prostateseg trus`": "the TRUSAtlasSeg module",
+}
+
+
+def in_panel_terms(message: str) -> str:
+    for option, control in _IN_THE_PANEL.items():
+        message = message.replace(option, control)
+    return message
+
+
+class Activity:
+    """Runs one job at a time. `changed` is called when one starts or ends."""
+
+    def __init__(self, layout: Any, changed: Callable[[], None]) -> None:
+        self.widget, self.ui = load_ui("Activity.ui")
+        layout.addWidget(self.widget)
+        self.job: Job | None = None
+        self._changed = changed
+        self.ui.cancelButton.connect("clicked()", self.cancel)
+        self.ui.progressRow.hide()
+        self.say("")
+
+    def say(self, text: str, error: bool = False) -> None:
+        self.ui.statusLabel.text = in_panel_terms(text)
+        self.ui.statusLabel.styleSheet = _ERROR_STYLE if error else ""
+        self.ui.statusLabel.visible = bool(text)
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Show an error as a sentence."""
+        try:
+            yield
+        except Exception as error:
+            self.say(explain(error), error=not isinstance(error, Cancelled))
+
+    def run(self, start: Callable[..., Job], succeeded: Callable[[Any], None]) -> None:
+        """`start` takes `progress` and `finished`, as the logic's methods do. `succeeded` takes the job's result."""
+
+        def finished(job: Job) -> None:
+            self._set_job(None)
+            with self.reporting():
+                succeeded(job.wait())
+
+        if self.job is None:
+            with self.reporting():
+                self._set_job(start(progress=self._show_progress, finished=finished))
+
+    def cancel(self) -> None:
+        if self.job:
+            self.job.cancel()
+
+    def _set_job(self, job: Job | None) -> None:
+        self.job = job
+        self.ui.progressRow.visible = job is not None
+        self.ui.progressBar.value = 0
+        self.say("")
+        self._changed()
+
+    def _show_progress(self, stage: str, fraction: float) -> None:
+        self.ui.progressBar.value = round(fraction * 100)
+        self.say(f"{stage}…")

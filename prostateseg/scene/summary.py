@@ -1,0 +1,83 @@
+"""The section of the panel that sums up a result: its flags, and a table that follows every edit."""
+
+from typing import TYPE_CHECKING, Any
+
+import qt
+import slicer
+import vtk
+from slicer.util import VTKObservationMixin
+
+from prostateseg.errors import InputError
+from prostateseg.scene import measure, results, segments
+from prostateseg.scene.activity import in_panel_terms
+from prostateseg.scene.resources import load_ui
+
+if TYPE_CHECKING:
+    from prostateseg.scene.panel import Panel
+
+_SETTLE_MS = 150  # a brush stroke is many edits
+
+
+class SummarySection(VTKObservationMixin):
+    def __init__(self, panel: "Panel") -> None:
+        super().__init__()
+        self._panel = panel
+        self.widget, self.ui = load_ui("Summary.ui")
+        self.ui.volumesTable.horizontalHeader().setSectionResizeMode(qt.QHeaderView.ResizeToContents)
+        self.ui.volumesTable.horizontalHeader().setFixedHeight(self.ui.volumesTable.verticalHeader().defaultSectionSize)
+        self._settled = qt.QTimer(self.widget)
+        self._settled.setSingleShot(True)
+        self._settled.connect("timeout()", self.refresh)
+
+    def set_nodes(self, volume: Any, segmentation: Any) -> None:
+        self.removeObservers()
+        if segmentation is not None:
+            content = slicer.vtkSegmentation
+            moved = slicer.vtkMRMLTransformableNode.TransformModifiedEvent
+            edited = (content.SourceRepresentationModified, content.SegmentModified)
+            for event in (*edited, content.SegmentAdded, content.SegmentRemoved, moved):
+                self.addObserver(segmentation, event, self._on_edit)
+            for event in (vtk.vtkCommand.ModifiedEvent, moved):
+                self.addObserver(volume, event, self._on_edit)
+        self.refresh()
+
+    def refresh(self) -> None:
+        self._settled.stop()
+        segmentation, ui = self._panel.segmentation, self.ui
+        self.widget.visible = segmentation is not None
+        ui.volumesTable.rowCount, ui.dimensionsLabel.text = 0, ""
+        warnings = []
+        if segmentation is not None:
+            try:
+                stored = results.stored(segmentation)
+                warnings += [flag.message for flag in stored.flags]
+                self._show_measurements(segmentation, stored)
+            except InputError as error:
+                warnings.append(str(error))
+        ui.flagsLabel.text = "\n".join(f"⚠ {in_panel_terms(warning)}" for warning in warnings)
+        ui.flagsLabel.visible = bool(warnings)
+        ui.dimensionsLabel.visible = bool(ui.dimensionsLabel.text)
+
+    def _on_edit(self, *_: Any) -> None:
+        self._settled.start(_SETTLE_MS)
+
+    def _show_measurements(self, segmentation: Any, stored: results.Stored) -> None:
+        table = self.ui.volumesTable
+        organs = {segment_id: name for name, segment_id in segments.structure_ids(segmentation).items()}
+        for row, (segment_id, segment) in enumerate(segments.all_segments(segmentation).items()):
+            volume_ml = measure.volume_ml(segmentation, segment_id)
+            state = "automatic" if segments.is_automatic(segmentation, segment_id) else "edited"
+            confidence = stored.confidence.get(organs.get(segment_id, "")) if state == "automatic" else None
+            cells = (segment.GetName(), f"{volume_ml:.1f}", "" if confidence is None else f"{confidence:.0%}", state)
+            table.rowCount = row + 1
+            for column, text in enumerate(cells):
+                table.setItem(row, column, qt.QTableWidgetItem(text))
+            swatch = qt.QPixmap(12, 12)
+            swatch.fill(qt.QColor(*(round(255 * channel) for channel in segment.GetColor())))
+            table.item(row, 0).setIcon(qt.QIcon(swatch))
+        table.setFixedHeight((table.rowCount + 1) * table.verticalHeader().defaultSectionSize + 2 * table.frameWidth)
+        if self._panel.modality == "trus" and (gland := measure.gland(segmentation)):
+            self.ui.dimensionsLabel.text = (
+                "Width {width_mm:.0f} mm, height {height_mm:.0f} mm, length {length_mm:.0f} mm.\n"
+                "By the ellipsoid formula: {ellipsoid_ml:.1f} mL."
+            ).format(**gland)

@@ -1,0 +1,78 @@
+"""The script that a Job runs. It reads a request from the job's folder, and answers in lines of JSON."""
+
+import json
+import os
+import shutil
+import sys
+import tempfile
+import threading
+import traceback
+from pathlib import Path
+from typing import Any
+
+REQUEST = "request.json"
+
+
+def describe(error: BaseException) -> str:
+    """One sentence for an error that is not an InputError."""
+    if isinstance(error, MemoryError):
+        return "The computer ran out of memory. Close other programs, or crop the scan."
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename or 'A file'} could not be read or written: {error.strerror}."
+    cause = traceback.format_exception_only(error)[0].splitlines()[0].rstrip(".")
+    return f"Something unforeseen went wrong ({cause}). Slicer's log has the details: see Help > Report a Bug."
+
+
+def _end_with_slicer(pipe: int, folder: Path) -> None:
+    """Slicer holds the other end of the pipe, which closes even if Slicer crashes."""
+    while os.read(pipe, 1):
+        pass
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(1)
+
+
+def main(folder: Path) -> None:
+    # Libraries get other descriptors: their printing would garble the answers, and on Windows loading them blocks
+    # while a thread is reading standard input.
+    pipe, answers = os.dup(0), os.dup(1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    watcher = threading.Thread(target=_end_with_slicer, args=(pipe, folder), daemon=True)
+    watcher.start()
+    tempfile.tempdir = str(folder)
+    lock = threading.Lock()
+
+    def tell(**message: Any) -> None:
+        try:
+            with lock:
+                os.write(answers, json.dumps(message).encode() + b"\n")
+        except OSError:  # Slicer has gone
+            watcher.join()
+
+    tell(pid=os.getpid())
+    from prostateseg.errors import InputError
+
+    try:
+        import numpy as np
+
+        from prostateseg.scene import tasks
+
+        request = json.loads((folder / REQUEST).read_text(encoding="utf-8"))
+        arguments = request["arguments"]
+        for name, (dtype, shape) in request["arrays"].items():
+            arguments[name] = np.fromfile(folder / name, dtype).reshape(shape)
+            (folder / name).unlink()
+        task = getattr(tasks, request["task"])
+        tell(returned=task(folder, lambda stage, fraction: tell(stage=stage, fraction=float(fraction)), **arguments))
+    except InputError as error:
+        tell(error=str(error))
+    except Exception as error:
+        traceback.print_exc()
+        tell(error=describe(error))
+    sys.stderr.flush()
+    os._exit(0)  # unloading the libraries would only keep the user waiting
+
+
+if __name__ == "__main__":
+    sys.path[0] = str(Path(__file__).parents[2])  # Slicer does not pass on its module paths
+    main(Path(sys.argv[1]))
