@@ -13,7 +13,8 @@ import SimpleITK as sitk
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from .grid import Grid
+from .errors import InputError
+from .grid import Grid, bounds
 from .structures import PROSTATE, RECTUM, STRUCTURES
 
 TOLERANCE_MM = 2.0  # for surface Dice and added path length
@@ -37,33 +38,57 @@ def dice(mask: np.ndarray, reference: np.ndarray) -> float:
     return 2 * np.count_nonzero(mask & reference) / total if total else 1.0
 
 
-def score(contours: Contours, reference: Contours, tolerance_mm: float = TOLERANCE_MM) -> dict[str, Scores]:
-    """Every score, for each structure that the reference has. One that the contours lack gets a Dice of 0."""
+def score(
+    contours: Contours, reference: Contours, tolerance_mm: float = TOLERANCE_MM, axes: str | None = None
+) -> dict[str, Scores]:
+    """Every score, for each structure that the reference has. One that the contours lack gets a Dice of 0.
+
+    `axes`, such as "LPS", says where the reference's i, j and k point, if its own direction does not.
+    """
     masks, scores = masks_of(contours), {}
     for name, truth in masks_of(reference).items():
         mask = masks[name] if name in masks else truth * 0
-        scores[name] = _score_structure(name, *_upright_crops(mask, truth), tolerance_mm)
+        scores[name] = _score_structure(name, *_upright_crops(mask, truth, axes), tolerance_mm)
     return scores
 
 
-def bounds(array: np.ndarray) -> tuple[slice, ...]:
-    """The smallest window that holds the non-zero voxels of a 3D array, which must have some."""
-    slices = np.flatnonzero(array.any(axis=(1, 2)))
-    shadow = np.any(array[slices[0] : slices[-1] + 1], axis=0)
-    spans = (slices, np.flatnonzero(shadow.any(axis=1)), np.flatnonzero(shadow.any(axis=0)))
-    return tuple(slice(int(span[0]), int(span[-1]) + 1) for span in spans)
+def corners_mm(mask: sitk.Image) -> np.ndarray:
+    """The eight corners of the box around a mask that is not empty."""
+    return Grid.of(mask).crop(bounds(sitk.GetArrayViewFromImage(mask))).corners_mm()
 
 
-def _upright_crops(mask: sitk.Image, reference: sitk.Image) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def with_axes(image: sitk.Image, axes: str | None) -> sitk.Image:
+    """The same voxels, with i, j and k pointing where the three letters say."""
+    if axes:
+        image = sitk.Image(image)
+        image.SetDirection(sitk.DICOMOrientImageFilter.GetDirectionCosinesFromOrientation(axes.upper()))
+    return image
+
+
+def check_same_grid(labels: sitk.Image, image: sitk.Image) -> None:
+    if not _same_grid(labels, image):
+        raise InputError("The labels are not on this scan's grid. Give the scan that they were made on.")
+
+
+def _same_grid(a: sitk.Image, b: sitk.Image) -> bool:
+    return a.GetSize() == b.GetSize() and np.allclose(Grid.of(a).corners_mm(), Grid.of(b).corners_mm(), atol=0.01)
+
+
+def _upright_crops(
+    mask: sitk.Image, reference: sitk.Image, axes: str | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Both masks around what they hold, indexed (superior, posterior, left), and the spacing along those axes."""
     grid = Grid.of(reference)
     truth = sitk.GetArrayViewFromImage(reference)
-    if mask.GetSize() == reference.GetSize() and np.allclose(Grid.of(mask).corners_mm(), grid.corners_mm(), atol=0.01):
+    if _same_grid(mask, reference):
         found = sitk.GetArrayViewFromImage(mask)
     else:
         found = grid.sample(mask, interpolator=sitk.sitkNearestNeighbor)
     window = bounds(np.logical_or(found, truth))
-    crops = [sitk.DICOMOrient(grid.crop(window).image(array[window] != 0), "LPS") for array in (found, truth)]
+    crops = [
+        sitk.DICOMOrient(with_axes(grid.crop(window).image(array[window] != 0), axes), "LPS")
+        for array in (found, truth)
+    ]
     return (
         sitk.GetArrayFromImage(crops[0]) > 0,
         sitk.GetArrayFromImage(crops[1]) > 0,

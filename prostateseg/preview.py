@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 from scipy import ndimage
 
 from .grid import Grid
-from .metrics import Contours, bounds, masks_of
+from .metrics import Contours, corners_mm, masks_of, with_axes
 from .result import Result
 from .structures import BONES, BY_NAME, PROSTATE, Structure
 
@@ -38,7 +38,12 @@ def picture(
     dpi: int = 100,
 ) -> bytes:
     """The picture as the bytes of an image file. Reference contours are dashed."""
-    masks, truths = masks_of(result.labels), {} if reference is None else masks_of(reference)
+    found_axes = result.provenance.get("axes")  # an ultrasound file's own direction is seldom true
+    image = with_axes(image, found_axes)
+    masks, truths = (
+        {name: with_axes(mask, found_axes) for name, mask in masks_of(contours).items()}
+        for contours in (result.labels, {} if reference is None else reference)
+    )
     notes = [line for flag in result.flags for line in textwrap.wrap(f"Check: {flag.message}", 150)]
     rows = 1 if result.bones is None else 2
     above_in, below_in = 0.4, 0.45 + LINE_IN * len(notes)
@@ -60,7 +65,7 @@ def picture(
     plain: dict[str, Any] = {"parse_math": False, "va": "top"}
     figure.text(0.008, 1 - 0.12 / height_in, title, color="white", fontsize=12, **plain)
     figure.text(0.008, (below_in - 0.4) / height_in, "\n".join(notes), color="orange", **plain)
-    keys = [Line2D([], [], color=_colour(BY_NAME[name]), label=_caption(name, result)) for name in masks]
+    keys = [Line2D([], [], color=colour_of(BY_NAME[name]), label=_caption(name, result)) for name in masks]
     keys += [Line2D([], [], color=REFERENCE_COLOUR, linestyle="dashed", label="Reference")] if truths else []
     if keys:
         place = (0, below_in / height_in)
@@ -70,7 +75,7 @@ def picture(
     return file.getvalue()
 
 
-def _colour(structure: Structure) -> tuple[float, float, float]:
+def colour_of(structure: Structure) -> tuple[float, float, float]:
     red, green, blue = structure.colour
     return red / 255, green / 255, blue / 255
 
@@ -85,13 +90,9 @@ def _grey_range(image: sitk.Image) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def _corners_mm(mask: sitk.Image) -> np.ndarray:
-    return Grid.of(mask).crop(bounds(sitk.GetArrayViewFromImage(mask))).corners_mm()
-
-
 def _framing(image: sitk.Image, masks: Mapping[str, sitk.Image]) -> tuple[np.ndarray, np.ndarray, float]:
     """The point that the views cut through, and the middle and side of the cube that they show."""
-    corners = {name: _corners_mm(mask) for name, mask in masks.items()} or {"": Grid.of(image).corners_mm()}
+    corners = {name: corners_mm(mask) for name, mask in masks.items()} or {"": Grid.of(image).corners_mm()}
     through_mm = corners.get(PROSTATE.name, next(iter(corners.values()))).mean(axis=0)
     points_mm = np.concatenate(list(corners.values()))
     low_mm, high_mm = points_mm.min(axis=0), points_mm.max(axis=0)
@@ -131,7 +132,7 @@ def _draw_contours(view: Axes, masks: Mapping[str, sitk.Image], grid: Grid, norm
     for name, mask in masks.items():
         cover = ndimage.gaussian_filter(grid.sample(mask).squeeze(), 0.7)
         if cover.min() < 0.5 < cover.max():
-            colour = _colour(BY_NAME[name]) if line == "solid" else REFERENCE_COLOUR
+            colour = colour_of(BY_NAME[name]) if line == "solid" else REFERENCE_COLOUR
             width = 1.5 if line == "solid" else 0.9
             extent = _extent_mm(grid, normal)
             view.contour(cover, [0.5], extent=extent, colors=[colour], linewidths=width, linestyles=line)
@@ -142,7 +143,7 @@ def _draw_bones(views: np.ndarray, image: sitk.Image, result: Result, through_mm
     side_mm = 300.0
     palette = np.zeros((256, 4))
     for bone in BONES:
-        palette[bone.label] = (*_colour(bone), 1)
+        palette[bone.label] = (*colour_of(bone), 1)
     if result.planes:
         through_mm = np.array([*through_mm[:2], np.median([plane.centre_mm[Z] for plane in result.planes])])
     for view, normal in ((views[0], Z), (views[2], X)):
@@ -163,7 +164,7 @@ def _draw_bones(views: np.ndarray, image: sitk.Image, result: Result, through_mm
 
 def _draw_planes(view: Axes, result: Result, normal: int, level_mm: float) -> None:
     _, across, up, _, _ = VIEWS[normal]
-    colours = {bone.name: _colour(bone) for bone in BONES}
+    colours = {bone.name: colour_of(bone) for bone in BONES}
     for plane in result.planes:
         centre_mm, facing = np.array(plane.centre_mm), np.array(plane.normal)
         in_view = facing[[across, up]]

@@ -1,0 +1,33 @@
+"""The `prostateseg` command. Nothing heavy is imported until the arguments have been understood."""
+
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from prostateseg.cli.parser import parse
+from prostateseg.failures import explain
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show fails nothing
+    arguments = parse(sys.argv[1:] if argv is None else argv)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that partial files are removed
+    module, function = arguments.run
+    try:
+        return getattr(import_module(f"prostateseg.cli.{module}"), function)(arguments)
+    except KeyboardInterrupt:
+        print("prostateseg: cancelled.", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # whoever read the table, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except Exception as error:
+        if os.environ.get("PROSTATESEG_DEBUG"):
+            raise
+        print(f"prostateseg: {explain(error)}", file=sys.stderr)
+        return 1

@@ -1,0 +1,65 @@
+"""Simulated patients, contoured end to end, so that a newcomer can see it work with no data of their own."""
+
+import json
+from argparse import Namespace
+from collections.abc import Callable
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from prostateseg import api, metrics
+from prostateseg.cli.terminal import progress_bar, show_result
+from prostateseg.grid import Grid
+from prostateseg.io.output import atomic, check_target
+from prostateseg.io.volumes import write_volume
+from prostateseg.outputs import save
+from prostateseg.preview import picture
+from prostateseg.simulate import ct, trus
+from prostateseg.structures import PROSTATE
+
+SEED = 987_654_321  # far from those that the built-in models learn from
+PATIENTS: dict[str, tuple[str, Callable, Callable]] = {
+    "ct": ("planning CT", ct.patient, api.contour_ct),
+    "trus": ("ultrasound", trus.patient, api.contour_trus),
+}
+FILES = ("{}-case/image.nii.gz", "{}-case/labels.nii.gz", "{}.seg.nrrd", "{}.json", "{}.png", "{}-points.mrk.json")
+
+
+def demo(args: Namespace) -> int:
+    unused = (path for n in count(1) if not (path := Path("prostateseg-demo" + f"-{n}" * (n > 1))).exists())
+    folder = args.output or next(unused)
+    paths = {modality: [folder / name.format(modality) for name in FILES] for modality in PATIENTS}
+    for path in (*paths["ct"], *paths["trus"]):
+        check_target(path, force=args.force)
+
+    for modality, (kind, patient, contour) in PATIENTS.items():
+        scan, reference, labels, report, preview, points = paths[modality]
+        with progress_bar() as progress:
+            progress(f"Simulating a patient's {kind}", 0.0)
+            image, truth = patient(SEED)
+            write_volume(scan, image, force=args.force)
+            write_volume(reference, truth, force=args.force)
+            result = contour(scan, progress=progress)
+            save(result, scan, labels, report=report, force=args.force)
+            with atomic(preview, force=args.force) as temporary:
+                temporary.write_bytes(picture(image, result, reference=truth, title=f"Simulated {kind}"))
+            with atomic(points, force=args.force) as temporary:
+                temporary.write_text(_border_points(truth), encoding="utf-8")
+        print(f"prostateseg {modality} {scan} -o {labels}")
+        show_result(result)
+        scores = metrics.score(result.labels, truth)
+        print("Dice against the simulation:", ", ".join(f"{name} {each['dice']:.2f}" for name, each in scores.items()))
+        print(f"Picture: {preview}\n")
+    print("Simulated patients show that it runs. They say nothing of its accuracy on real ones.")
+    return 0
+
+
+def _border_points(truth: sitk.Image) -> str:
+    """A markups file to try `correct` with: the gland's two sides, in its middle slice."""
+    gland = np.argwhere(sitk.GetArrayViewFromImage(truth) == PROSTATE.label)
+    middle = gland[gland[:, 0] == gland[len(gland) // 2, 0]]
+    sides_mm = Grid.of(truth).points_mm(middle[[middle[:, 2].argmin(), middle[:, 2].argmax()]])
+    controls = [{"position": point} for point in sides_mm.round(1).tolist()]
+    return json.dumps({"markups": [{"type": "Fiducial", "coordinateSystem": "LPS", "controlPoints": controls}]})

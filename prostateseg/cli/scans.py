@@ -1,0 +1,95 @@
+"""The commands that work on one scan."""
+
+import time
+from argparse import Namespace
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+
+from prostateseg import api, outputs
+from prostateseg.cli.terminal import progress_bar, show_result
+from prostateseg.io.labels import convert_labels
+from prostateseg.io.names import Names
+from prostateseg.result import Result
+from prostateseg.scan import Scan
+from prostateseg.structures import STRUCTURES
+
+
+def ct(args: Namespace) -> int:
+    return _contour(args, "ct", api.contour_ct, ct_settings(args))
+
+
+def trus(args: Namespace) -> int:
+    return _contour(args, "trus", api.contour_trus, trus_settings(args))
+
+
+def ct_settings(args: Namespace) -> dict[str, Any]:
+    names = api.as_names(args.names)
+    return {
+        "model": args.model,
+        "structures": args.structures and api.structure_names(args.structures, names),
+        "without": api.structure_names(args.without or (), names),
+        "refine": args.refine,
+        "without_terms": args.no_term or (),
+    }
+
+
+def trus_settings(args: Namespace) -> dict[str, Any]:
+    return {"atlas": args.atlas, "svm": args.svm, "axes": args.axes}
+
+
+def correct(args: Namespace) -> int:
+    scan, names, planned = _read(args)
+    options = {"top_mm": args.top, "bottom_mm": args.bottom, "model": args.model, "axes": args.axes, "names": names}
+    before = api.read_result(scan, args.labels, axes=args.axes, names=names)
+    result = api.correct_labels(scan, before, args.organ, args.points, **options)
+    # Whatever else the file holds, such as the user's own segments, is carried over as it is.
+    old, new = (sitk.GetArrayViewFromImage(each.labels) for each in (before, result))
+    moved = old != new
+    changed = np.union1d(old[moved], new[moved])
+    corrected = {organ: result.labels == organ.label for organ in STRUCTURES if organ.label in changed}
+    with planned.extras(result, scan):
+        dropped = convert_labels(args.labels, args.output, scan, force=args.force, names=names, corrected=corrected)
+    show_result(result)
+    return _done(args, dropped)
+
+
+def convert(args: Namespace) -> int:
+    scan, names, _ = _read(args)
+    extras = {"report": args.report, "preview": args.preview, "axes": args.axes}
+    return _done(args, outputs.convert(scan, args.labels, args.output, names=names, force=args.force, **extras))
+
+
+def _contour(args: Namespace, modality: str, contour: Callable[..., Result], settings: dict[str, Any]) -> int:
+    with progress_bar() as progress:
+        progress("Reading", 0.0)
+        start = time.perf_counter()
+        scan, names, _ = _read(args, modality)
+        reading_s = time.perf_counter() - start
+        result = contour(scan, centre_mm=args.centre, progress=progress, **settings)
+        timings_s = result.provenance["timings_s"]
+        timings_s |= {stage: round(timings_s[stage] + reading_s, 3) for stage in ("Reading", "total")}
+        progress("Writing", 0.97)
+        outputs.save(result, scan, args.output, report=args.report, preview=args.preview, names=names, force=args.force)
+    show_result(result)
+    return _done(args, [])
+
+
+def _read(args: Namespace, modality: str | None = None) -> tuple[Scan, Names, outputs.Outputs]:
+    """The scan and names, once it is certain that the outputs can be written."""
+    inputs = [getattr(args, name, None) for name in ("image", "labels", "points", "model", "atlas", "names")]
+    planned = outputs.Outputs(args.output, args.report, args.preview, args.force, inputs)
+    planned.check()
+    names = api.as_names(args.names)
+    scan = api.as_scan(args.image, modality, args.series, args.spacing)
+    planned.check(scan)
+    return scan, names, planned
+
+
+def _done(args: Namespace, dropped: list[str]) -> int:
+    if dropped:
+        print(f"A label map has no place for {', '.join(map(repr, dropped))}. A .seg.nrrd or .dcm keeps them.")
+    print("Wrote", ", ".join(str(path) for path in (args.output, args.report, args.preview) if path))
+    return 0

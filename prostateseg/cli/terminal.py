@@ -1,0 +1,33 @@
+"""What the commands show: a progress bar, and a result."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from prostateseg.progress import Progress, silent
+from prostateseg.result import Result
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """A bar that clears itself. A log file or a pipe gets none."""
+    if not sys.stderr.isatty():
+        yield silent
+        return
+    from tqdm import tqdm
+
+    with tqdm(total=1.0, bar_format="{percentage:3.0f}% |{bar:30}| {elapsed} {desc}", leave=False) as bar:
+
+        def show(stage: str, fraction: float) -> None:
+            bar.n = min(fraction, 1.0)
+            bar.set_description_str(stage)
+
+        yield show
+
+
+def show_result(result: Result) -> None:
+    for name, measured in result.measurements.items():
+        confidence = f"   confidence {result.confidence[name]:.2f}" if name in result.confidence else ""
+        print(f"{name:<13}{measured['volume_ml']:7.1f} mL{confidence}")
+    for flag in result.flags:
+        print(f"Check: {flag.message}")

@@ -1,0 +1,239 @@
+"""What an evaluation found, as tables."""
+
+import csv
+import io
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean, median, stdev
+
+from prostateseg.cohort.tables import Table, cell, csv_bytes, printable
+from prostateseg.errors import InputError
+from prostateseg.io.formats import AnyPath, read_small
+from prostateseg.metrics import Scores
+from prostateseg.structures import BY_NAME, PROSTATE, RECTUM
+
+MAIN = "main"  # the variant that was asked for, beside the papers' ablations
+# Every score of metrics.py: its heading and decimals.
+SCORES = {
+    "dice": ("Dice", 3),
+    "overlap_error": ("Overlap error", 3),
+    "volume_ml": ("Volume, mL", 1),
+    "reference_volume_ml": ("Reference volume, mL", 1),
+    "volume_error_percent": ("Volume error, %", 1),
+    "surface_dice": ("Surface Dice", 3),
+    "mean_distance_mm": ("Mean distance, mm", 2),
+    "rms_distance_mm": ("RMS distance, mm", 2),
+    "distance_95_mm": ("95% distance, mm", 1),
+    "max_distance_mm": ("Maximum distance, mm", 1),
+    "added_path_mm": ("Added path length, mm", 0),
+    "bottom_error_mm": ("Apex or bottom error, mm", 1),
+    "top_error_mm": ("Base or top error, mm", 1),
+    "rectal_wall_error_mm": ("Rectal wall error, mm", 1),
+    "common_dice": ("Common slices: Dice", 3),
+    "common_mean_distance_mm": ("Common slices: mean distance, mm", 2),
+    "common_distance_95_mm": ("Common slices: 95% distance, mm", 1),
+    "v_d": ("v_d", 3),
+    "v_fa": ("v_fa", 3),
+    "ray_mean_mm": ("Mean ray distance, mm", 1),
+    "ray_median_mm": ("Median ray distance, mm", 1),
+    "ray_max_mm": ("Maximum ray distance, mm", 1),
+}
+COMPARED = ("dice", "mean_distance_mm", "distance_95_mm")
+NOTABLE_DICE_LOSS = 0.02
+
+Earlier = dict[tuple[str, str], Scores]  # by case, as its CSV cell, and structure
+
+
+@dataclass(frozen=True)
+class Row:
+    case: str
+    patient: int  # numbered from 1, so that no ID is written
+    variant: str
+    structure: str
+    scores: Scores
+    flags: tuple[str, ...] = ()
+    confidence: float | None = None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    modality: str
+    method: str
+    tolerance_mm: float
+    rows: list[Row]
+    failures: dict[str, str]  # why, by case
+    warnings: list[str]
+    earlier: Earlier | None = None
+    with_paper_tables: bool = False
+
+    @property
+    def structures(self) -> list[str]:
+        return [name for name in BY_NAME if self.select(name)]
+
+    def select(self, structure: str | None = None, variant: str = MAIN) -> list[Row]:
+        return [row for row in self.rows if row.variant == variant and structure in (None, row.structure)]
+
+    def values(self, structure: str, score: str = "dice", variant: str = MAIN) -> list[float]:
+        """One score of one structure, for each case where it is defined."""
+        return _values(self.select(structure, variant), score)
+
+    def headline(self) -> str:
+        cases, patients = len({row.case for row in self.rows}), len({row.patient for row in self.rows})
+        missing = f" Not scored, and in no mean: {len(self.failures)}." if self.failures else ""
+        return f"{self.method}. Cases: {cases}. Patients: {patients}.{missing}"
+
+    def tables(self) -> list[Table]:
+        tables = [_by_case(self), _summary(self)]
+        if self.earlier is not None:
+            tables += _comparison(self, self.earlier)
+        if self.with_paper_tables:
+            tables += [_ct_table_1(self)] if self.modality == "ct" else [_trus_table_1(self)]
+            tables += [_ablation(self)] if any(row.variant != MAIN for row in self.rows) else []
+        if self.failures:
+            tables.append(Table("Not scored", ["Case", "Why"], list(self.failures.items())))
+        return tables
+
+    def text(self) -> str:
+        warnings = (printable(f"Warning: {warning}") for warning in self.warnings)
+        return "\n\n".join([self.headline(), *(table.text() for table in self.tables()), *warnings])
+
+    def csv(self) -> bytes:
+        keys = ["case", "patient", "variant", "structure"]
+        rows: list[dict[str, object]] = [
+            {key: getattr(row, key) for key in keys}
+            | row.scores
+            | {"confidence": "" if row.confidence is None else float(row.confidence), "flags": " ".join(row.flags)}
+            for row in self.rows
+        ]
+        rows += [{"case": name, "variant": MAIN, "error": why} for name, why in self.failures.items()]
+        return csv_bytes([*keys, *SCORES, "confidence", "flags", "error"], rows)
+
+
+def read_scores(path: AnyPath) -> Earlier:
+    """The main variant's scores from an earlier run's CSV file."""
+    content = read_small(Path(path), "a table of scores", 200)
+    try:
+        rows = list(csv.DictReader(io.StringIO(content.decode("utf-8-sig"), newline="")))
+        earlier = {
+            (row["case"], row["structure"]): {key: float(row[key]) for key in COMPARED if row[key]}
+            for row in rows
+            if row["variant"] == MAIN and row["dice"]
+        }
+    except (csv.Error, KeyError, ValueError):
+        earlier = {}
+    if not earlier:
+        raise InputError(f"{path} is not a scores.csv as evaluate wrote it. Give the file that was not saved again.")
+    return earlier
+
+
+def _values(rows: Iterable[Row], score: str) -> list[float]:
+    return [row.scores[score] for row in rows if score in row.scores]
+
+
+def _figure(values: Sequence[float], decimals: int, statistic: Callable[[Sequence[float]], float] = fmean) -> str:
+    return f"{statistic(values):z.{decimals}f}" if values else "-"
+
+
+def _mean_and_spread(values: Sequence[float], decimals: int) -> str:
+    return _figure(values, decimals) + (f" ± {stdev(values):.{decimals}f}" if len(values) > 1 else "")
+
+
+def _by_case(found: Evaluation) -> Table:
+    cases: dict[str, list[Row]] = {}
+    for row in found.select():
+        cases.setdefault(row.case, []).append(row)
+    structures, lines = found.structures, []
+    for name, rows in cases.items():
+        dices = (_figure([row.scores["dice"] for row in rows if row.structure == organ], 3) for organ in structures)
+        lines.append([name, str(rows[0].patient), *dices, " ".join(sorted({f for row in rows for f in row.flags}))])
+    return Table("Dice by case", ["Case", "Patient", *structures, "Flags"], lines)
+
+
+def _summary(found: Evaluation) -> Table:
+    by_structure = [found.select(structure) for structure in found.structures]
+    lines = [
+        ["Cases", *(str(len(rows)) for rows in by_structure)],
+        ["Of them, not contoured", *(str(_values(rows, "volume_ml").count(0)) for rows in by_structure)],
+    ]
+    for score, (heading, decimals) in SCORES.items():
+        lines.append([heading, *(_mean_and_spread(_values(rows, score), decimals) for rows in by_structure)])
+    note = (
+        "Errors are positive where the contour reaches beyond the reference. "
+        f"Surface Dice and added path length allow {found.tolerance_mm:g} mm."
+    )
+    return Table("Mean ± standard deviation", ["Score", *found.structures], lines, note)
+
+
+def _comparison(found: Evaluation, earlier: Earlier) -> list[Table]:
+    now = {(cell(row.case), row.structure): row for row in found.select()}
+    pairs = [(row, earlier[key]) for key, row in now.items() if key in earlier]
+    lines = []
+    for structure in found.structures:
+        for score in COMPARED:
+            own = [(old, row.scores) for row, old in pairs if row.structure == structure]
+            if both := [(old[score], new[score]) for old, new in own if score in old and score in new]:
+                heading, decimals = SCORES[score]
+                before, after = map(fmean, zip(*both, strict=True))
+                figures = (f"{before:.{decimals}f}", f"{after:.{decimals}f}", f"{after - before:+z.{decimals}f}")
+                lines.append([structure, heading, str(len(both)), *figures])
+    note = "Over the cases that both runs scored." if pairs else "The two runs have no case in common."
+    tables = [
+        Table("Against the earlier run", ["Structure", "Score", "Cases", "Earlier", "Now", "Change"], lines, note)
+    ]
+
+    fell = [(row, old["dice"]) for row, old in pairs if old["dice"] - row.scores["dice"] > NOTABLE_DICE_LOSS]
+    lost = [[row.case, row.structure, f"{dice:.3f}", f"{row.scores['dice']:.3f}"] for row, dice in fell]
+    failed = set(map(cell, found.failures))
+    lost += [[*key, f"{old['dice']:.3f}", "not scored"] for key, old in earlier.items() if key[0] in failed]
+    if lost:
+        tables.append(Table(f"Dice fell by over {NOTABLE_DICE_LOSS}", ["Case", "Structure", "Earlier", "Now"], lost))
+    return tables
+
+
+def _ct_table_1(found: Evaluation) -> Table:
+    """Turned on its side, as a clinic has more patients than a page has columns."""
+    measures = {"v_d": "v_d", "v_fa": "v_fa", "mean d_s": "ray_mean_mm", "median d_s": "ray_median_mm"}
+    measures["max d_s"] = "ray_max_mm"
+    lines = []
+    for structure in (PROSTATE.name, RECTUM.name):
+        rows = found.select(structure)
+        for patient in sorted({row.patient for row in rows}):
+            scans = [row for row in rows if row.patient == patient]
+            figures = (_figure(_values(scans, key), 1 if "mm" in key else 2, median) for key in measures.values())
+            lines.append([structure, str(patient), str(len(scans)), *figures])
+    note = "Medians over each patient's scans. d_s is the ray distance, in mm."
+    return Table("CT paper, Table I", ["Structure", "Patient", "Scans", *measures], lines, note)
+
+
+def _trus_table_1(found: Evaluation) -> Table:
+    columns = {
+        "Average, mm": ("mean_distance_mm", 1),
+        "RMS, mm": ("rms_distance_mm", 1),
+        "Max, mm": ("max_distance_mm", 1),
+        "Dice, %": ("dice", 100),
+        "Error, %": ("overlap_error", 100),
+    }
+
+    def line(name: str, rows: list[Row]) -> list[str]:
+        scaled = ([value * scale for value in _values(rows, key)] for key, scale in columns.values())
+        return [name, *(_mean_and_spread(values, 2) for values in scaled)]
+
+    rows = found.select(PROSTATE.name)
+    lines = [*(line(row.case, [row]) for row in rows), line("Mean ± SD", rows)]
+    return Table("Ultrasound paper, Table 1", ["Case", *columns], lines)
+
+
+def _ablation(found: Evaluation) -> Table:
+    variants = list(dict.fromkeys(row.variant for row in found.rows))
+    if found.modality == "ct":
+        title, scores, statistic = "CT paper, Table II: medians", ("v_d", "v_fa", "ray_median_mm", "dice"), median
+    else:
+        title, scores, statistic = "With and without the SVMs: means", ("dice", "mean_distance_mm"), fmean  # type: ignore[assignment]
+    lines = [
+        [organ, SCORES[key][0], *(_figure(found.values(organ, key, v), SCORES[key][1], statistic) for v in variants)]
+        for organ in found.structures
+        if organ in (PROSTATE.name, RECTUM.name)
+        for key in scores
+    ]
+    return Table(title, ["Structure", "Score", "as run", *variants[1:]], lines)

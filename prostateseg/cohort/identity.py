@@ -1,0 +1,39 @@
+"""Recognising a case that was seen before, from digests that hold no name or ID."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from prostateseg.grid import bounds
+from prostateseg.io.formats import files_in
+
+
+def digest(*parts: object) -> str:
+    hashed = hashlib.sha256()
+    for part in parts:
+        hashed.update(np.ascontiguousarray(part).data if isinstance(part, np.ndarray) else ascii(part).encode())
+    return hashed.hexdigest()[:24]
+
+
+def files_stamp(path: Path) -> str:
+    """Changes when a file is added, renamed or written to. It takes no reading."""
+    files = files_in(path, nested=True) if path.is_dir() else [path]
+    return digest([(file.name, (status := file.stat()).st_size, status.st_mtime_ns) for file in files])
+
+
+def scan_digest(image: sitk.Image) -> str:
+    """The same for the same voxels, whatever their file format, number type or axis order."""
+    upright = sitk.DICOMOrient(image, "LPS")
+    return digest(upright.GetSize(), sitk.GetArrayViewFromImage(upright)[:, ::4, ::4].astype(np.float32))
+
+
+def masks_digest(masks: Mapping[str, sitk.Image]) -> str:
+    parts: list[object] = []
+    for name in sorted(masks):
+        voxels = sitk.GetArrayViewFromImage(masks[name])
+        window = bounds(voxels)
+        parts += [name, np.round(masks[name].GetSpacing(), 3), window, voxels[window] != 0]
+    return digest(*parts)

@@ -1,0 +1,200 @@
+"""Turning a clinic's cases into its own CT model or ultrasound atlas.
+
+`provenance["cases"]` has an entry for each of a model's site records, in their order: digests of the scan, the
+contours and the files, by which a case is learned only once, and its traits.
+"""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from datetime import date
+from importlib import import_module
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from prostateseg import __version__
+from prostateseg.api import ModelLike, NamesLike, as_model, as_names
+from prostateseg.cohort.definitions import mixed_extents, traits
+from prostateseg.cohort.identity import digest, files_stamp, masks_digest, scan_digest
+from prostateseg.cohort.jobs import each_case, named
+from prostateseg.cohort.tables import Table, printable
+from prostateseg.errors import InputError
+from prostateseg.io.cases import find_cases, read_case
+from prostateseg.io.formats import AnyPath, suffix_of
+from prostateseg.io.models import save_model
+from prostateseg.io.names import Names, mixed_definitions
+from prostateseg.io.output import check_target
+from prostateseg.model import Model, Record
+from prostateseg.progress import Progress, silent
+from prostateseg.structures import PROSTATE, STRUCTURES
+
+Folders: TypeAlias = AnyPath | Iterable[AnyPath]
+Entry = dict[str, Any]
+ORGANS = {"ct": [structure.name for structure in STRUCTURES], "trus": [PROSTATE.name]}
+
+
+@dataclass(frozen=True)
+class TrainingCase:
+    name: str
+    status: str  # "new"; "known" to the model; or "changed", where the model has its scan with other contours
+    entry: Entry
+    record: Record | None = None  # only where it had to be made
+    patient: str = ""  # this and the rest only where it had to be read
+    chosen: Mapping[str, str] | None = None
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Training:
+    model: Model  # after a dry run, the one that it began with
+    cases: list[TrainingCase]
+    skipped: dict[str, str]  # why, by case
+    warnings: list[str]
+    dry_run: bool
+
+    def text(self) -> str:
+        organs = ORGANS[self.model.modality]
+        rows = [
+            [case.name, case.status, *(case.chosen.get(organ, "-") if case.chosen else "" for organ in organs)]
+            for case in self.cases
+        ]
+        lines = [f"{case.name}: {note}" for case in self.cases for note in case.notes]
+        lines += [f"Skipped {name}: {why}" for name, why in self.skipped.items()]
+        lines += [f"Warning: {warning}" for warning in self.warnings]
+        learned, skipped = sum(case.status != "known" for case in self.cases), len(self.skipped)
+        lines.append(
+            f"Dry run. Cases to learn: {learned}. Skipped: {skipped}. Nothing was written."
+            if self.dry_run
+            else f"Cases learned: {learned}. Skipped: {skipped}. The clinic's cases in all: {len(self.model.site)}."
+        )
+        table = Table("The structure taken for each organ", ["Case", "Status", *organs], rows)
+        return "\n".join([table.text(), "", *map(printable, lines)])
+
+
+def train_ct(cases: Folders, output: AnyPath | None = None, **options: Any) -> Training:
+    """Train a CT model. The options are those of `train`."""
+    return train("ct", cases, output, **options)
+
+
+def build_atlas(cases: Folders, output: AnyPath | None = None, **options: Any) -> Training:
+    """Build an ultrasound atlas. The options are those of `train`."""
+    return train("trus", cases, output, **options)
+
+
+def train(
+    modality: str,
+    cases: Folders,
+    output: AnyPath | None = None,
+    *,
+    add_to: ModelLike = None,
+    names: NamesLike = None,
+    dry_run: bool = False,
+    force: bool = False,
+    jobs: int | None = None,
+    progress: Progress = silent,
+) -> Training:
+    """Add the cases at or below some folders to the built-in model, or to `add_to`. A bad case is skipped."""
+    if output and not dry_run:
+        if suffix_of(output) != ".npz":
+            raise InputError(f"{output} is not a name for a model. End it with .npz.")
+        check_target(output, force=force, inputs=paths_among(names))
+    base, skipped = as_model(add_to, modality), dict[str, str]()
+    found = survey(
+        case_folders(cases), base, as_names(names), skipped, jobs, progress, learn=not dry_run, trust_files=True
+    )
+    model = base if dry_run else with_learned(base, found)
+    if output and not dry_run:
+        progress("Writing", 1.0)
+        save_model(model, output, force=force)
+    return Training(model, found, skipped, definition_warnings(found, base), dry_run)
+
+
+def case_folders(cases: Folders) -> dict[str, Path]:
+    folders = find_cases([cases] if isinstance(cases, str | os.PathLike) else cases)
+    if not folders:
+        raise InputError("No case was given.")
+    return named(folders)
+
+
+def paths_among(*sources: object) -> list[AnyPath]:
+    return [source for source in sources if isinstance(source, str | os.PathLike)]
+
+
+def nothing_usable(failures: Mapping[str, str]) -> InputError:
+    reasons = (printable(f"{name}: {why}") for name, why in failures.items())
+    return InputError("\n  ".join(["No case could be used.", *reasons]))
+
+
+def entries_of(model: Model) -> list[Entry]:
+    """One for each site record; empty for a record that was added by other means."""
+    entries = model.provenance.get("cases", [])
+    return [*entries, *({} for _ in model.site[len(entries) :])]
+
+
+def survey(
+    folders: Mapping[str, Path],
+    model: Model,
+    names: Names,
+    skipped: dict[str, str],
+    jobs: int | None,
+    progress: Progress,
+    *,
+    learn: bool,
+    trust_files: bool = False,
+) -> list[TrainingCase]:
+    """Read each case, one to a scan, and with `learn` make the records that the model lacks.
+
+    With `trust_files`, a case whose files are as the model last saw them is not even read.
+    """
+    make_record = import_module(f"prostateseg.{model.modality}.training").make_record
+    by_files, by_scan = ({entry.get(key): entry for entry in entries_of(model)} for key in ("files", "scan"))
+
+    def read(name: str, folder: Path) -> TrainingCase:
+        stamp = digest(files_stamp(folder), sorted(names.aliases.items()))
+        if trust_files and stamp in by_files:
+            return TrainingCase(name, "known", by_files[stamp])
+        case = read_case(folder, names, modality=model.modality)
+        masks = {organ: mask for organ, mask in case.masks.items() if organ in ORGANS[model.modality]}
+        if not masks:
+            raise InputError(" ".join(["It has no contour of the prostate.", *case.notes]))
+        entry: Entry = {"scan": scan_digest(case.scan.image), "contours": masks_digest(masks), "files": stamp}
+        entry["traits"] = traits(masks)
+        before = by_scan.get(entry["scan"])
+        status = "new" if not before else "known" if before["contours"] == entry["contours"] else "changed"
+        record = make_record(case.scan, masks, model) if learn and status != "known" else None
+        return TrainingCase(name, status, entry, record, case.patient, case.chosen, tuple(case.notes))
+
+    found = list(each_case(read, folders, skipped, jobs, progress, "Learning case" if learn else "Reading case"))
+    if not found:
+        raise nothing_usable(skipped)
+    first_of: dict[str, str] = {}
+    for case in sorted(found, key=lambda case: case.status != "known"):
+        if first_of.setdefault(case.entry["scan"], case.name) != case.name:
+            skipped[case.name] = f"It is the same scan as {first_of[case.entry['scan']]}."
+    return [case for case in found if case.name not in skipped]
+
+
+def with_learned(model: Model, cases: Iterable[TrainingCase]) -> Model:
+    """The model with these cases' records, each in the place of any earlier one of the same scan."""
+    earlier = zip(entries_of(model), model.site, strict=True)
+    held = {entry.get("scan", index): (entry, record) for index, (entry, record) in enumerate(earlier)}
+    for case in cases:
+        scan = case.entry["scan"]
+        held[scan] = (case.entry, held[scan][1] if case.record is None else case.record)
+    entries = [entry for entry, _ in held.values()]
+    provenance = {
+        "site_id": digest(sorted((entry.get("scan", ""), entry.get("contours", "")) for entry in entries))[:12],
+        "site_trained_on": date.today().isoformat(),
+        "site_trained_with": __version__,
+        "cases": entries,
+    }
+    return replace(model, site=tuple(record for _, record in held.values()), provenance=model.provenance | provenance)
+
+
+def definition_warnings(cases: list[TrainingCase], model: Model) -> list[str]:
+    """For these cases together with those that the model already holds."""
+    scans = {case.entry["scan"] for case in cases}
+    earlier = enumerate((entry for entry in entries_of(model) if entry and entry["scan"] not in scans), 1)
+    measured = {f"earlier case {n}": entry["traits"] for n, entry in earlier}
+    measured |= {case.name: case.entry["traits"] for case in cases}
+    return mixed_definitions(case.chosen for case in cases if case.chosen) + mixed_extents(measured)
