@@ -142,9 +142,9 @@ def _find(folder: Path, top: bool = False) -> list[_Part]:
     scans, patients = sum(part.has_scan for part in parts), frozenset().union(*(part.patients for part in parts))
     loose_rtstruct = any(part.has_rtstruct and not part.has_scan for part in parts)
     one_case = len(patients) <= 1 and (scans == 1 or (scans > 1 and loose_rtstruct))
-    if len(parts) == 1 and top:
+    if len(parts) == 1 and (top or not patients):
         return parts
-    if len(parts) == 1 or (one_case and (patients or not top)):
+    if len(parts) == 1 or one_case:  # DICOM exports nest patient, study and series, and the outermost names the case
         return [_Part(folder, scans > 0, any(part.has_rtstruct for part in parts), patients)]
     # Beside several cases, a scout or a dose of the same patient is not a case of its own.
     return [part for part in below if part.has_scan or part.has_rtstruct or len(patients) != 1] or parts

@@ -9,6 +9,10 @@ AnyPath = str | os.PathLike[str]
 
 VOLUME_SUFFIXES = (".seg.nrrd", ".nii.gz", ".nii", ".nrrd", ".nhdr", ".mha", ".mhd")
 LABEL_SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".mha", ".seg.nrrd", ".dcm")  # what labels can be written as
+PRIVATE_ULTRASOUND = (
+    "The volume may be in the vendor's private 3D format, which cannot be read. Export it from the scanner or its "
+    "workstation as a Cartesian volume or as parallel slices, in DICOM, NRRD or NIfTI."
+)
 
 
 def suffix_of(path: AnyPath) -> str:

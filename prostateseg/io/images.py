@@ -9,15 +9,11 @@ import SimpleITK as sitk
 
 from prostateseg.errors import InputError
 from prostateseg.grid import Grid
-from prostateseg.io.formats import VOLUME_SUFFIXES, AnyPath, files_in, is_dicom, stem_of, suffix_of
+from prostateseg.io.formats import PRIVATE_ULTRASOUND, VOLUME_SUFFIXES, AnyPath, files_in, is_dicom, stem_of, suffix_of
 from prostateseg.io.volumes import as_3d, check_size, read_volume
 from prostateseg.scan import Scan
 from prostateseg.structures import name_key, structure_named
 
-PRIVATE_ULTRASOUND = (
-    "The volume may be in the vendor's private 3D format, which cannot be read. Export it from the scanner or its "
-    "workstation as a Cartesian volume or as parallel slices, in DICOM, NRRD or NIfTI."
-)
 _VENDOR_SUFFIXES = (".vol", ".v00", ".4dv", ".mvl")  # GE Kretz and Samsung
 SCAN_STEMS = ("image", "img", "imaging", "scan", "volume", "ct", "us", "trus", "ultrasound")
 LABEL_STEMS = ("labels", "label", "segmentation", "seg", "mask", "masks")

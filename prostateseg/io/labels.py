@@ -13,7 +13,7 @@ from prostateseg.io.images import LABEL_STEMS, volume_files
 from prostateseg.io.label_maps import read_label_map, stored_mask, write_label_map
 from prostateseg.io.names import Names, choose
 from prostateseg.io.output import check_target
-from prostateseg.io.rois import Contents, Roi, organ_masks, painted
+from prostateseg.io.rois import Contents, Roi, organ_masks, painted, referable_series
 from prostateseg.io.segmentation import is_segmentation, read_segmentation, write_segmentation
 from prostateseg.io.volumes import read_volume
 from prostateseg.result import Flag, Result
@@ -34,18 +34,8 @@ def read_labels_and_flags(path: AnyPath, scan: Scan, names: Names | None = None)
 
 def check_format(path: AnyPath, scan: Scan | None = None) -> None:
     """Refuse an unknown extension, or an RTSTRUCT for a scan that cannot have one, before any work is done."""
-    if label_suffix(path) != ".dcm" or scan is None:
-        return
-    if scan.series is None:
-        raise InputError(
-            "An RTSTRUCT refers to DICOM slices, and this scan is not DICOM. Give the DICOM folder, or write "
-            ".seg.nrrd or .nii.gz instead."
-        )
-    if not scan.series.positioned or not scan.series.header.get("FrameOfReferenceUID"):
-        raise InputError(
-            "These images have no frame of reference or no true slice positions, so no RTSTRUCT can refer to them. "
-            "Export them with positions from the planning system, or write .seg.nrrd or .nii.gz instead."
-        )
+    if label_suffix(path) == ".dcm" and scan is not None:
+        referable_series(scan)
 
 
 def write_labels(

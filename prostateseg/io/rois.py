@@ -12,7 +12,7 @@ from prostateseg.errors import InputError
 from prostateseg.grid import Grid
 from prostateseg.io.volumes import Volume
 from prostateseg.result import Flag
-from prostateseg.scan import Scan
+from prostateseg.scan import Scan, Series
 from prostateseg.structures import STRUCTURES, Colour, Structure
 
 GREY = (128, 128, 128)
@@ -26,6 +26,7 @@ class Roi:
     description: str = ""
     algorithm: str = ""  # "AUTOMATIC", "SEMIAUTOMATIC", "MANUAL", or unknown
     organ: Structure | None = None  # which of ours it is, where the name does not say
+    kind: str = ""  # DICOM's interpreted type, such as "PTV"; our organs are "ORGAN" unless it is given
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,21 @@ def series_key(scan: Scan) -> str:
     """What a file of labels keeps of the series that it was made on; empty for a scan that is not DICOM."""
     uid = scan.series.header.get("SeriesInstanceUID") if scan.series else None
     return digest(uid) if uid else ""
+
+
+def referable_series(scan: Scan) -> Series:
+    """The series that an RTSTRUCT on this scan would refer to."""
+    if scan.series is None:
+        raise InputError(
+            "An RTSTRUCT refers to DICOM slices, and this scan is not DICOM. Give the DICOM folder, or write "
+            ".seg.nrrd or .nii.gz instead."
+        )
+    if not scan.series.positioned or not scan.series.header.get("FrameOfReferenceUID"):
+        raise InputError(
+            "These images have no frame of reference or no true slice positions, so no RTSTRUCT can refer to them. "
+            "Export them with positions from the planning system, or write .seg.nrrd or .nii.gz instead."
+        )
+    return scan.series
 
 
 def bounding_window(voxels: np.ndarray) -> tuple[slice, ...] | None:

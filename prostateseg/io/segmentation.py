@@ -96,12 +96,12 @@ def read_segmentation(path: Path, volume: Volume, scan: Scan) -> Contents:
                 BY_NAME.get(organ_name) if name_given == fields["Name"] else None
             )  # once renamed, it may be anything
             # Before Slicer 4.11 each segment had a layer to itself.
-            layer, value = int(fields.get("Layer", number)), int(fields.get("LabelValue", 1))
+            layer, label = int(fields.get("Layer", number)), int(fields.get("LabelValue", 1))
             red, green, blue = (round(255 * float(part)) for part in fields.get("Color", ".5 .5 .5").split())
             if not 0 <= layer < volume.image.GetNumberOfComponentsPerPixel():
                 raise ValueError
             roi = partial(Roi, fields["Name"], colour=(red, green, blue), organ=organ)
-            rois.append(StoredRoi(fields["Name"], partial(_read_segment, volume.image, layer, value, roi), organ))
+            rois.append(StoredRoi(fields["Name"], partial(_read_segment, volume.image, layer, label, roi), organ))
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged: its list of segments cannot be read.") from error
     check_made_on(path, volume, series_keys, scan)

@@ -1,0 +1,81 @@
+"""Between a slice's pixels and closed polygons. Points are (column, row), with pixel centres at whole numbers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import ndimage
+
+_SMOOTHING_PIXELS = 1.0
+_MARGIN = 0.08  # how far from one half a pixel's level stays, which keeps the outline clear of its centre
+
+
+def trace(mask: np.ndarray) -> list[np.ndarray]:
+    """One smooth polygon for each piece of a mask, around exactly the centres of its pixels.
+
+    A hole is joined to its piece by a channel of no width. That is DICOM's keyhole, which comes out right both in
+    systems that subtract nested contours and in those that fill them.
+    """
+    pieces, _ = ndimage.label(mask)
+    polygons = []
+    for number, window in enumerate(ndimage.find_objects(pieces), 1):
+        piece = np.pad(pieces[window] == number, 2)
+        level = ndimage.gaussian_filter(piece.astype(np.float32), _SMOOTHING_PIXELS, mode="constant")
+        level = np.where(piece, np.maximum(level, 0.5 + _MARGIN), np.minimum(level, 0.5 - _MARGIN))
+        outer, *holes = sorted(_loops(level), key=lambda loop: -abs(_area(loop)))
+        polygons.append(_with_keyholes(outer, holes) + np.array([window[1].start - 2, window[0].start - 2]))
+    return polygons
+
+
+def fill(polygons: Sequence[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+    """The pixels whose centres lie inside an odd number of the polygons, so that a nested one is a hole."""
+    starts, ends = np.concatenate(polygons), np.concatenate([np.roll(polygon, -1, axis=0) for polygon in polygons])
+    # Both passes along a keyhole's channel must cross a row at the very same point, so all edges point one way.
+    downwards = (starts[:, 1] <= ends[:, 1])[:, None]
+    top, bottom = np.where(downwards, starts, ends), np.where(downwards, ends, starts)
+    first, stop = (np.clip(np.ceil(points[:, 1]), 0, shape[0]).astype(int) for points in (top, bottom))
+    edges = np.repeat(np.arange(len(top)), stop - first)
+    rows = first[edges] + np.arange(len(edges)) - np.searchsorted(edges, edges)
+    run, rise = (bottom - top)[edges].T
+    columns = np.clip(np.ceil(top[edges, 0] + (rows - top[edges, 1]) * run / rise), 0, shape[1]).astype(int)
+    crossings = np.zeros((shape[0], shape[1] + 1), bool)
+    np.logical_xor.at(crossings, (rows, columns), True)
+    return np.logical_xor.accumulate(crossings, axis=1)[:, :-1]
+
+
+def _loops(level: np.ndarray) -> list[np.ndarray]:
+    """The closed curves on which the level is one half."""
+    from vtkmodules.util.numpy_support import numpy_to_vtk, vtk_to_numpy
+    from vtkmodules.vtkCommonDataModel import vtkImageData
+    from vtkmodules.vtkFiltersCore import vtkStripper, vtkSynchronizedTemplates2D
+
+    image = vtkImageData()
+    image.SetDimensions(level.shape[1], level.shape[0], 1)
+    image.GetPointData().SetScalars(numpy_to_vtk(level.ravel(), deep=True))
+    segments = vtkSynchronizedTemplates2D()
+    segments.SetInputData(image)
+    segments.SetValue(0, 0.5)
+    stripper = vtkStripper()
+    stripper.SetInputConnection(segments.GetOutputPort())
+    stripper.SetMaximumLength(100_000)
+    stripper.JoinContiguousSegmentsOn()
+    stripper.Update()
+    points, lines = vtk_to_numpy(stripper.GetOutput().GetPoints().GetData()), stripper.GetOutput().GetLines()
+    chains = np.split(vtk_to_numpy(lines.GetConnectivityArray()), vtk_to_numpy(lines.GetOffsetsArray())[1:-1])
+    return [points[chain[:-1], :2].astype(float) for chain in chains]  # a chain ends on its first point
+
+
+def _area(polygon: np.ndarray) -> float:
+    x, y = polygon.T
+    return float(x @ np.roll(y, -1) - y @ np.roll(x, -1)) / 2
+
+
+def _with_keyholes(outer: np.ndarray, holes: list[np.ndarray]) -> np.ndarray:
+    polygon = outer if _area(outer) > 0 else outer[::-1]
+    # From left to right, so that a channel, which runs leftwards, meets no hole that is still to come.
+    for hole in sorted(holes, key=lambda hole: hole[:, 0].min()):
+        hole = hole if _area(hole) < 0 else hole[::-1]
+        hole = np.roll(hole, -hole[:, 0].argmin(), axis=0)
+        distances = np.where(polygon[:, 0] < hole[0, 0], np.hypot(*(polygon - hole[0]).T), np.inf)
+        gate = distances.argmin()
+        polygon = np.concatenate([polygon[: gate + 1], hole, hole[:1], polygon[gate:]])
+    return polygon
