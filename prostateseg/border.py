@@ -6,8 +6,7 @@ from typing import Self
 import numpy as np
 from scipy import ndimage
 
-from .grid import Grid
-from .metrics import bounds
+from .grid import Grid, bounds
 
 WORKING_MM = 1.5
 FINEST_MM = 0.7  # finer scans are read at every nth voxel, so that a click's cost does not grow with resolution
@@ -20,6 +19,11 @@ def faces_mm(mask: np.ndarray, grid: Grid, closed: bool = True) -> np.ndarray:
     padded = np.pad(mask, 1, mode="constant" if closed else "edge")
     faces = [np.argwhere(np.diff(padded, axis=axis)) - 1 + step / 2 for axis, step in enumerate(np.eye(3))]
     return grid.points_mm(np.concatenate(faces))
+
+
+def rim(mask: np.ndarray) -> np.ndarray:
+    """The voxels on either side of the mask's faces."""
+    return ndimage.binary_dilation(mask) & ~ndimage.binary_erosion(mask, border_value=1)
 
 
 def thinned(array: np.ndarray, grid: Grid) -> tuple[np.ndarray, Grid]:
@@ -102,14 +106,14 @@ def distance_map_mm(share: np.ndarray) -> np.ndarray:
     """Signed distance to where a patch's share is a half, to a fraction of a voxel; negative inside."""
     inside = share > 0.5
     slope = np.array(np.gradient(share))
-    rim = ndimage.binary_dilation(inside) & ~ndimage.binary_erosion(inside, border_value=1)
-    steepness = np.maximum(np.linalg.norm(slope[:, rim], axis=0), 0.05)
+    near = rim(inside)
+    steepness = np.maximum(np.linalg.norm(slope[:, near], axis=0), 0.05)
     depth = np.zeros_like(share)
-    depth[rim] = np.clip((0.5 - share[rim]) / steepness, -1, 1)
+    depth[near] = np.clip((0.5 - share[near]) / steepness, -1, 1)
     feet = np.indices(share.shape, np.float32)
     voxels = feet.copy()
-    feet[:, rim] += slope[:, rim] / steepness * depth[rim]
-    nearest = ndimage.distance_transform_edt(~rim, return_distances=False, return_indices=True)
+    feet[:, near] += slope[:, near] / steepness * depth[near]
+    nearest = ndimage.distance_transform_edt(~near, return_distances=False, return_indices=True)
     distance = np.linalg.norm(voxels - feet[:, *nearest], axis=0)
     return np.where(inside, -distance, distance) * np.float32(WORKING_MM)
 

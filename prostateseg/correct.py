@@ -10,14 +10,15 @@ from scipy import ndimage
 
 from . import border, reshape
 from .errors import InputError
-from .grid import Grid
-from .metrics import bounds
+from .grid import Grid, bounds
 from .model import Model
 from .result import Point, Result
 from .scan import Scan
 from .structures import BY_NAME
 
 FARTHEST_CLICK_MM = 60.0  # a point further from the organ is meant for another, or is in another coordinate system
+FARTHEST_OUTLINE_MM = 15.0
+ROOM_MM = 16.0  # a crop that has this much around the organs and the click gives the same result as the whole scan
 STRETCHED_MM = 9.0  # how much of an organ is drawn out when its end is moved outwards
 DOUBT_SIGMA_MM = 3.0  # a doubtful area counts for more than a doubtful voxel
 SEEN_MM = 15.0  # how far around a point the reviewer has looked
@@ -47,18 +48,21 @@ class End:
 
     def slice_of(self, point_mm: Point, grid: Grid) -> int:
         """The slice of the stack that holds a point."""
-        index = round(grid.indices_zyx(_on_grid(point_mm, grid))[self.axis])
+        index = round(grid.indices_zyx(point_mm)[self.axis])
         return index if self.sense > 0 else grid.shape[self.axis] - 1 - index
 
 
 def correct(scan: Scan, labels: sitk.Image, organ: str, points_mm: ArrayLike, model: Model | None = None) -> sitk.Image:
     """The labels with the organ's border moved through each LPS point in turn."""
     grid, array = Grid.of(labels), sitk.GetArrayFromImage(labels)
-    if grid.shape != Grid.of(scan.image).shape:
+    scan_grid = Grid.of(scan.image)
+    if grid.shape != scan_grid.shape or not np.allclose(grid.corners_mm(), scan_grid.corners_mm(), atol=0.1):
         raise InputError("The labels are not on the scan's grid. Resample them onto it first.")
-    clicks = [Click(organ, tuple(point)) for point in np.reshape(points_mm, (-1, 3)).tolist()]
-    for index, click in enumerate(clicks):
-        apply_click(sitk.GetArrayViewFromImage(scan.image), array, grid, click, clicks[:index], model)
+    clicks = [Click(organ, tuple(_on_grid(point, grid).tolist())) for point in np.reshape(points_mm, (-1, 3))]
+    # Labels that were corrected before pass through the first points already.
+    done = next((index for index, click in enumerate(clicks[:-1]) if not holds(array, grid, click)), len(clicks) - 1)
+    for index in range(max(done, 0), len(clicks)):
+        apply_click(sitk.GetArrayViewFromImage(scan.image), array, grid, clicks[index], clicks[:index], model)
     return grid.image(array)
 
 
@@ -67,38 +71,51 @@ def apply_click(
     labels: np.ndarray,
     grid: Grid,
     click: Click,
-    earlier: Sequence[Click] = (),
+    earlier: Sequence[Click | End] = (),
     model: Model | None = None,
 ) -> None:
-    """Move one border in `labels`, in place, while the earlier clicks on any organ hold. Both arrays are on the grid."""
+    """Move a border in `labels`, in place, while earlier clicks and ends hold. Both arrays are on the grid."""
     label, point_mm = _label(click.organ), _on_grid(click.point_mm, grid)
-    coarse, coarse_grid = border.thinned(labels, grid)
-    window = _organ_window(coarse == label, click.organ, margin=1)
-    faces_mm = border.faces_mm(coarse[window] == label, coarse_grid.crop(window), closed=False)
+    window = grid.window([point_mm], 2 * FARTHEST_CLICK_MM)
+    coarse, coarse_grid = border.thinned(labels[window], grid.crop(window))
+    mask, faces_mm = coarse == label, np.empty((0, 3))
+    if mask.any():
+        box = bounds(mask, margin=1)
+        mask, coarse_grid = mask[box], coarse_grid.crop(box)
+        faces_mm = border.faces_mm(mask, coarse_grid, closed=False)
     gaps_mm = np.linalg.norm(faces_mm - point_mm, axis=1)
     if gaps_mm.min(initial=np.inf) > FARTHEST_CLICK_MM:
+        _mask_of(labels, click.organ)
         raise InputError(
             f"The point {_text(point_mm)} is more than {FARTHEST_CLICK_MM:.0f} mm from the border of {click.organ}. "
             "Check that it is meant for this structure."
         )
-    held = [c for c in earlier if _gap_voxels(labels, grid, c) <= 1]
+    held = [each for each in earlier if holds(labels, grid, each)]
+    clicks = [each for each in held if isinstance(each, Click)]
     outline_mm = _outline_point_mm(faces_mm, gaps_mm, click, grid)
     if outline_mm is not None or _gap_voxels(labels, grid, click, closed=False) > 0.75:
-        reshape.move_border(
-            image,
-            labels,
-            grid,
-            label,
-            reshape.Request(
-                point_mm,
-                faces_mm,
-                outline_mm,
-                np.reshape([c.point_mm for c in held if c.organ == click.organ], (-1, 3)),
-                np.reshape([c.point_mm for c in held if c.organ != click.organ], (-1, 3)),
-            ),
+        request = reshape.Request(
+            point_mm,
+            faces_mm,
+            outline_mm,
+            np.reshape([each.point_mm for each in clicks if each.organ == click.organ], (-1, 3)),
+            np.reshape([each.point_mm for each in clicks if each.organ != click.organ], (-1, 3)),
         )
-    for each in [*held, click]:
+        reshape.move_border(image, labels, grid, label, request)
+    for end in held:
+        if isinstance(end, End) and end.organ == click.organ and not _overrules(click, end, grid):
+            apply_end(labels, grid, end)
+    for each in [*clicks, click]:
         _pin(labels, grid, each)
+
+
+def holds(labels: np.ndarray, grid: Grid, edit: Click | End) -> bool:
+    """Whether the border passes within a voxel of a click, or the organ ends in an end's slice."""
+    if isinstance(edit, Click):
+        return _gap_voxels(labels, grid, edit) <= 1
+    last = edit.slice_of(edit.point_mm, grid)
+    present = np.flatnonzero((edit.stack(labels)[max(last, 0) :] == _label(edit.organ)).any(axis=(1, 2)))
+    return last >= 0 and present.tolist() == [0]
 
 
 def set_end(labels: sitk.Image, organ: str, end: str, point_mm: ArrayLike, axes: str | None = None) -> sitk.Image:
@@ -112,20 +129,22 @@ def set_end(labels: sitk.Image, organ: str, end: str, point_mm: ArrayLike, axes:
 
 
 def end_direction(grid: Grid, end: str, axes: str | None = None) -> tuple[int, int]:
-    """The array axis that runs most nearly from foot to head, and the sense along it, 1 or -1, in which the end lies."""
+    """The array axis that runs most nearly from foot to head, and which way along it, 1 or -1, the end lies."""
     if end not in ("top", "bottom"):
         raise InputError(f'An organ\'s end is "top" or "bottom", not {end!r}.')
     rise = np.array([(letter == "S") - (letter == "I") for letter in axes.upper()]) if axes else grid.direction[2]
+    if len(rise) != 3 or not rise.any():
+        raise InputError(f"The axes {axes!r} are not three letters of which one is S or I, such as LPS.")
     along = int(np.abs(rise).argmax())
     return 2 - along, 1 if (rise[along] > 0) == (end == "top") else -1
 
 
 def apply_end(labels: np.ndarray, grid: Grid, end: End) -> None:
-    """Cut the organ off at the slice, or stretch its last part to reach it, in place."""
-    label = _label(end.organ)
-    window = list(_organ_window(labels == label, end.organ, margin=0))
+    """Cut the organ off at the slice, or draw its last part out to reach it, in place."""
+    label, last = _label(end.organ), end.slice_of(tuple(_on_grid(end.point_mm, grid)), grid)
+    window = list(bounds(_mask_of(labels, end.organ)))
     window[end.axis] = slice(None)
-    stack, last = end.stack(labels[tuple(window)]), end.slice_of(end.point_mm, grid)
+    stack = end.stack(labels[tuple(window)])
     mask = stack == label
     present = np.flatnonzero(mask.any(axis=(1, 2)))
     if last < present[0]:
@@ -144,30 +163,43 @@ def apply_end(labels: np.ndarray, grid: Grid, end: End) -> None:
 
 def least_certain_point(result: Result, organ: str, seen_mm: ArrayLike = ()) -> Point | None:
     """Where on the organ's border to look next, away from the points already seen. None if there is no such place."""
+    label = _label(organ)
     if result.uncertainty is None:
         return None
     grid = Grid.of(result.uncertainty)
-    mask = grid.sample(result.labels, interpolator=sitk.sitkNearestNeighbor, extend=True) == _label(organ)
-    points_mm = border.faces_mm(mask, grid, closed=False)
-    if not len(points_mm):
+    mask = grid.sample(result.labels, interpolator=sitk.sitkNearestNeighbor, extend=True) == label
+    if not mask.any():
         return None
-    rim = ndimage.binary_dilation(mask) & ~ndimage.binary_erosion(mask, border_value=1)
-    weight, doubt = (
-        ndimage.gaussian_filter(values.astype(np.float32), DOUBT_SIGMA_MM / grid.spacing_mm[::-1])
-        for values in (rim, rim * sitk.GetArrayViewFromImage(result.uncertainty))
-    )
+    window = bounds(mask, margin=2)
+    mask, grid, uncertainty = mask[window], grid.crop(window), sitk.GetArrayViewFromImage(result.uncertainty)[window]
+    points_mm = border.faces_mm(mask, grid, closed=False)
+    scan_grid = Grid.of(result.labels)
+    indices = scan_grid.indices_zyx(points_mm)
+    points_mm = points_mm[np.all((indices > -0.5) & (indices < np.array(scan_grid.shape) - 0.5), axis=1)]
     for seen in np.reshape(seen_mm, (-1, 3)):
         points_mm = points_mm[np.linalg.norm(points_mm - seen, axis=1) > SEEN_MM]
     if not len(points_mm):
         return None
+    rim = border.rim(mask)
+    weight, doubt = (
+        ndimage.gaussian_filter(values.astype(np.float32), DOUBT_SIGMA_MM / grid.spacing_mm[::-1])
+        for values in (rim, rim * uncertainty)
+    )
     doubts = ndimage.map_coordinates(doubt / np.maximum(weight, 1e-6), grid.indices_zyx(points_mm).T, order=1)
-    return tuple(points_mm[doubts.argmax()].tolist())
+    return tuple(points_mm[doubts.argmax()].tolist()) if doubts.max() > 0 else None
 
 
 def _label(organ: str) -> int:
     if organ not in BY_NAME:
         raise InputError(f"There is no structure called {organ!r}. Choose one of {', '.join(BY_NAME)}.")
     return BY_NAME[organ].label
+
+
+def _mask_of(labels: np.ndarray, organ: str) -> np.ndarray:
+    mask = labels == _label(organ)
+    if not mask.any():
+        raise InputError(f"There is no {organ} contour to correct. Contour or draw one first.")
+    return mask
 
 
 def _text(point_mm: np.ndarray) -> str:
@@ -183,23 +215,22 @@ def _on_grid(point_mm: ArrayLike, grid: Grid) -> np.ndarray:
     return grid.points_mm(np.clip(index, 0, last))
 
 
-def _organ_window(mask: np.ndarray, organ: str, margin: int) -> border.Window:
-    if not mask.any():
-        raise InputError(f"There is no {organ} contour to correct. Contour or draw one first.")
-    spans = zip(bounds(mask), mask.shape, strict=True)
-    return tuple(slice(max(span.start - margin, 0), min(span.stop + margin, size)) for span, size in spans)
+def _overrules(click: Click, end: End, grid: Grid) -> bool:
+    """Whether a click lies beyond an end that was set before it."""
+    return end.slice_of(click.point_mm, grid) > end.slice_of(end.point_mm, grid)
 
 
 def _nearby_faces(labels: np.ndarray, grid: Grid, click: Click, margin_mm: float, closed: bool) -> np.ndarray:
     """The organ's faces around a click, in voxels from it. `closed` counts the scan's edge as a border."""
     window = grid.window([click.point_mm], margin_mm)
-    crop = grid.crop(window)
-    faces = grid.indices_zyx(border.faces_mm(labels[window] == _label(click.organ), crop, closed))
+    if not labels[window].size:
+        return np.empty((0, 3))
+    faces = grid.indices_zyx(border.faces_mm(labels[window] == _label(click.organ), grid.crop(window), closed))
     # Where the window cuts the organ there is no border.
     low = [span.start if span.start else -1 for span in window]
     high = [span.stop - 1 if span.stop < size else size for span, size in zip(window, grid.shape, strict=True)]
     real = np.all((faces > np.array(low) - 0.25) & (faces < np.array(high) + 0.25), axis=1)
-    return faces[real] - grid.indices_zyx(_on_grid(click.point_mm, grid))
+    return faces[real] - grid.indices_zyx(click.point_mm)
 
 
 def _gap_voxels(labels: np.ndarray, grid: Grid, click: Click, closed: bool = True) -> float:
@@ -208,20 +239,21 @@ def _gap_voxels(labels: np.ndarray, grid: Grid, click: Click, closed: bool = Tru
 
 
 def _outline_point_mm(faces_mm: np.ndarray, gaps_mm: np.ndarray, click: Click, grid: Grid) -> np.ndarray | None:
-    """The nearest point of the outline that the user saw, where the border is much nearer in another slice.
+    """The nearest point of the outline that the user saw, if the border is much nearer across the slices.
 
     On an organ's last slice every point is on the border in 3D, yet a click there means the slice's outline.
     """
     if click.view_normal is None:
         return None
-    half_slice_mm = np.abs(click.view_normal @ grid.direction) @ np.maximum(grid.spacing_mm, border.FINEST_MM) / 2
-    offsets_mm = faces_mm - click.point_mm
-    heights_mm = offsets_mm @ click.view_normal
+    normal = np.array(click.view_normal)
+    half_slice_mm = np.abs(normal @ grid.direction) @ np.maximum(grid.spacing_mm, border.FINEST_MM) / 2
+    heights_mm = (faces_mm - click.point_mm) @ normal
     in_view_mm = np.where(np.abs(heights_mm) < 0.99 * half_slice_mm, gaps_mm, np.inf)
     nearest = in_view_mm.argmin()
-    if not max(1.2 * gaps_mm.min(), grid.spacing_mm.min()) < in_view_mm[nearest] < 15 and gaps_mm.min() > half_slice_mm:
-        return None
-    return faces_mm[nearest] - heights_mm[nearest] * np.array(click.view_normal)
+    on_border = gaps_mm.min() < half_slice_mm + grid.spacing_mm.min()
+    if on_border and max(gaps_mm.min(), grid.spacing_mm.min()) <= in_view_mm[nearest] < FARTHEST_OUTLINE_MM:
+        return faces_mm[nearest] - heights_mm[nearest] * normal
+    return None
 
 
 def _pin(labels: np.ndarray, grid: Grid, click: Click) -> None:
@@ -231,7 +263,7 @@ def _pin(labels: np.ndarray, grid: Grid, click: Click) -> None:
     faces = _nearby_faces(labels, grid, click, 4 * max(border.WORKING_MM, grid.spacing_mm.max()), closed=False)
     if not len(faces):
         return
-    point_mm, label = _on_grid(click.point_mm, grid), _label(click.organ)
+    point_mm, label = np.array(click.point_mm), _label(click.organ)
     face_mm = grid.points_mm(grid.indices_zyx(point_mm) + faces[np.linalg.norm(faces, axis=1).argmin()])
     radius_mm = 2.5 * float(np.linalg.norm(face_mm - point_mm))
     window = grid.window([point_mm], radius_mm)

@@ -14,22 +14,22 @@ from . import border
 from .border import WORKING_MM, Patch, wendland
 from .grid import Grid
 
-P = dict(
-    r0=22.0,
-    r1=2.5,
-    rmax=45.0,
-    turn=0.35,
-    nsig=4.0,
-    bias=0.25,
-    smooth=1.0,
-    ssig=3.0,
-    img=1.0,
-    isig=1.5,
-    ridge=0.02,
-    peak=0.15,
-    edge=2.0,
-    band=5.0,
-)
+P = {
+    "r0": 22.0,
+    "r1": 2.5,
+    "rmax": 45.0,
+    "turn": 0.35,
+    "nsig": 4.0,
+    "bias": 0.25,
+    "smooth": 1.0,
+    "ssig": 3.0,
+    "img": 1.0,
+    "isig": 1.5,
+    "ridge": 0.02,
+    "peak": 0.15,
+    "edge": 2.0,
+    "band": 5.0,
+}
 
 
 @dataclass(frozen=True)
