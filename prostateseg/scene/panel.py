@@ -14,6 +14,7 @@ from prostateseg.scene.activity import Activity
 from prostateseg.scene.advanced import AdvancedSection
 from prostateseg.scene.logic import ContourLogic
 from prostateseg.scene.resources import load_ui
+from prostateseg.scene.review import ReviewSection
 from prostateseg.scene.summary import SummarySection
 
 
@@ -30,7 +31,8 @@ class Panel(VTKObservationMixin):
         self.say, self.reporting = self.activity.say, self.activity.reporting
         self.summary, self.advanced = SummarySection(self), AdvancedSection(self)
         self.refresh = self.summary.refresh
-        self._sections: list[Any] = [self.summary, self.advanced]
+        self.review = ReviewSection(self)
+        self._sections: list[Any] = [self.summary, self.review, self.advanced]
         for section in self._sections:
             self.ui.sectionsLayout.addWidget(section.widget)
 
@@ -63,9 +65,10 @@ class Panel(VTKObservationMixin):
 
     def enter(self) -> None:
         self._sync()
+        self.review.enter()
 
     def exit(self) -> None:
-        pass
+        self.review.exit()
 
     def cleanup(self) -> None:
         self.activity.cancel()
@@ -73,6 +76,7 @@ class Panel(VTKObservationMixin):
         self._later.stop()
         self._deaf = True
         self._show_nodes(None, None)
+        self.review.cleanup()
 
     def _on_contoured(self, segmentation: Any) -> None:
         self._sync()
