@@ -32,8 +32,7 @@ def bone_channels(hu: np.ndarray) -> np.ndarray:
 
 def organ_channels(hu: np.ndarray, grid: Grid) -> np.ndarray:
     """Windows from narrow, for urine against gland, to wide, and each voxel's place in the pelvic frame."""
-    steps = np.ix_(*(np.arange(count, dtype=np.float32) for count in grid.shape))
-    z, y, x = ((float(grid.origin_mm[2 - a]) + float(grid.spacing_mm[2 - a]) * s) / 80 for a, s in enumerate(steps))
+    z, y, x = (axis_mm / 80 for axis_mm in grid.axes_mm())
     place = np.broadcast_arrays(np.abs(x), y, z)
     return np.stack([*_windows(hu, ((25, 35), (-20, 130), (0, 800))), *place], axis=-1)
 
@@ -49,3 +48,16 @@ def _windows(hu: np.ndarray, levels_and_widths: tuple[tuple[int, int], ...]) -> 
     seen = ~np.isnan(hu)
     known, weight = np.where(seen, hu, np.float32(0)), seen.astype(np.float32)
     return [*(np.tanh((known - level) / width) * weight for level, width in levels_and_widths), 1 - weight]
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    odds = np.exp(logits - logits.max(axis=0))
+    return odds / odds.sum(axis=0)
+
+
+def winners(values: np.ndarray) -> np.ndarray:
+    """`argmax` over the classes, which numpy is slow at along the first axis."""
+    best, classes = values.max(axis=0), np.zeros(values.shape[1:], np.uint8)
+    for number in range(len(values) - 1, -1, -1):
+        np.putmask(classes, values[number] == best, number)
+    return classes

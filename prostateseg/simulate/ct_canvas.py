@@ -19,12 +19,7 @@ class Canvas:
     def __init__(self, grid: Grid, rng: np.random.Generator, to_standard: np.ndarray, warp_mm: float) -> None:
         """`grid` lies along the LPS axes; `to_standard` is the 3×3 matrix from its points to the standard pelvis."""
         self.grid, self.rng = grid, rng
-        z, y, x = np.ix_(
-            *(
-                (grid.origin_mm[2 - a] + grid.spacing_mm[2 - a] * np.arange(n)).astype("f")
-                for a, n in enumerate(grid.shape)
-            )
-        )
+        z, y, x = grid.axes_mm()
         self.x, self.y, self.z = (
             row[0] * x + row[1] * y + row[2] * z + warp_mm * self.noise(60) + 0.2 * warp_mm * self.noise(18)
             for row in to_standard.astype("f")

@@ -1,0 +1,67 @@
+"""Set up a virtual environment in the checkout, then run the demo or every check.
+
+python3 Testing/run.py demo
+python3 Testing/run.py test
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+SLICER_5_10 = ["numpy==2.0.2", "scipy==1.13.1", "SimpleITK==2.5.2", "pydicom==2.4.4", "vtk==9.5.2"]
+# Two independent RTSTRUCT readers, CMake, and what Qt and VTK need to draw without a screen.
+DEBIAN_PACKAGES = [
+    "plastimatch", "dicom3tools", "cmake", "make", "libegl1", "libegl-mesa0", "libgl1", "libgl1-mesa-dri",
+    "libglib2.0-0", "libxkbcommon0", "libdbus-1-3", "fontconfig", "fonts-dejavu-core",
+]  # fmt: skip
+
+
+def run(*command, **environment):
+    print("+", *command, flush=True)
+    if status := subprocess.run(command, cwd=ROOT, env=os.environ | environment, check=False).returncode:
+        sys.exit(status)
+
+
+def python_with(name, *requirements):
+    python = ROOT / name / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    if not python.exists():
+        venv.create(ROOT / name, with_pip=True)
+    run(python, "-m", "pip", "install", "--quiet", *requirements)
+    return python
+
+
+def install_debian_packages():
+    if not shutil.which("apt-get"):
+        print("Tests that need these programs may skip or fail:", *DEBIAN_PACKAGES)
+    elif subprocess.run(["dpkg", "--status", *DEBIAN_PACKAGES], capture_output=True, check=False).returncode:
+        apt = ["apt-get", "-qq"] if os.geteuid() == 0 else ["sudo", "apt-get", "-qq"]
+        run(*apt, "update")
+        run(*apt, "install", "--no-install-recommends", *DEBIAN_PACKAGES, DEBIAN_FRONTEND="noninteractive")
+
+
+def demo(arguments):
+    run(python_with(".venv", "--editable", "."), "-m", "prostateseg", "demo", *arguments)
+
+
+def test(arguments):
+    install_debian_packages()
+    python = python_with(".venv", "--editable", ".[test]")
+    run(python, "-m", "ruff", "check")
+    run(python, "-m", "ruff", "format", "--check")
+    run(python, "-m", "mypy")
+    oldest = python_with(".venv-slicer-5.10", "--editable", ".", "pytest", "pytest-xdist", *SLICER_5_10)
+    for interpreter, tests in ((oldest, "Testing/engine"), (python, "Testing")):
+        pytest = [interpreter, "-m", "pytest", "--quiet", "--numprocesses=2", "--dist=loadfile", tests, *arguments]
+        run(*pytest, OPENBLAS_NUM_THREADS="1")  # the two workers already fill an ordinary PC
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("job", choices=["demo", "test"])
+    options, rest = parser.parse_known_args()
+    {"demo": demo, "test": test}[options.job](rest)

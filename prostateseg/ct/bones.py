@@ -1,0 +1,151 @@
+"""Section III, first half: find the pelvis and name its bones.
+
+The paper thresholds by 3-means and names the pieces by tracking them from slice to slice. Tracking breaks on metal,
+contrast and scans that do not start at the thighs, so here a network does the naming.
+"""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+import SimpleITK as sitk
+from scipy import ndimage
+
+from prostateseg.ct import tissues
+from prostateseg.ct.frame import GLAND_CENTRE_MM, HIP_OFFSET_MM, Frame
+from prostateseg.ct.sampling import averaged
+from prostateseg.ct.tissues import BONE_SPACING_MM, Part
+from prostateseg.errors import InputError
+from prostateseg.grid import Grid, bounds, largest_piece
+from prostateseg.model import Model
+from prostateseg.structures import COCCYX, FEMUR_LEFT, FEMUR_RIGHT, FEMURS, FRONT_PELVIS, LEFT_PELVIS, RIGHT_PELVIS
+
+_PELVIS = Grid.box((-180, -100, -130), (180, 135, 175), BONE_SPACING_MM)  # in the frame
+_HEAD_ML = (12, 160)
+_HIP_WIDTH_MM = (125, 235)
+_USUAL_FLOOR_MM = -74.0
+_MAX_EXTENT_MM = np.array([1000, 1000, 2400])
+_NO_PELVIS = (
+    "No pelvis was found: the scan shows no hip joint with a pubic bone in front of it. It must cover the hips, "
+    "with its true spacing and orientation."
+)
+
+
+@dataclass(frozen=True)
+class Bones:
+    frame: Frame
+    heads_mm: dict[str, np.ndarray]  # the centres of those that were found, by structure name
+    grid: Grid  # in the patient, along the LPS axes
+    hu: np.ndarray
+    labels: np.ndarray  # values of structures.BONES
+    femurs: dict[str, np.ndarray]  # each whole femur's probability
+    floor_mm: float  # the bottom of the ischial tuberosities, as z in the frame
+
+
+def find_bones(image: sitk.Image, model: Model, centre_mm: np.ndarray | None = None) -> Bones:
+    """`centre_mm`, a point in the gland, gives the frame where the bones do not."""
+    grid, hu = _body(image)
+    scores = tissues.scores(model.shared, "bones", tissues.bone_channels(hu))
+    heads_mm = _find_heads(tissues.winners(scores) * ~np.isnan(hu), grid)
+    if len(heads_mm) == 2:
+        frame = Frame.through(heads_mm[FEMUR_LEFT.name], heads_mm[FEMUR_RIGHT.name])
+    elif centre_mm is not None:
+        frame = Frame(centre_mm - GLAND_CENTRE_MM, np.eye(3))
+    elif heads_mm:
+        frame = Frame(_midline_mm(heads_mm), np.eye(3))
+    else:
+        raise InputError(_NO_PELVIS)
+
+    window = grid.window(frame.place(_PELVIS).corners_mm())
+    grid, hu, p = grid.crop(window), hu[window], tissues.softmax(scores[:, *window])
+    p[1:] *= ~np.isnan(hu)
+    left = frame.coordinate(grid, 0) > 0
+    femur = p[Part.LEFT_HEAD] + p[Part.RIGHT_HEAD] + p[Part.FEMUR]
+    femurs = {name: femur * (left == (name == FEMUR_LEFT.name)) for name in heads_mm}
+
+    names = tissues.winners(
+        np.stack([femur, p[Part.HIP_BONE] * left, p[Part.HIP_BONE] * ~left, p[Part.PUBIS], p[Part.SACRUM]])
+    )
+    values = np.array([b.label for b in (FEMURS, LEFT_PELVIS, RIGHT_PELVIS, FRONT_PELVIS, COCCYX)], np.uint8)
+    bone = p[1:].sum(axis=0)
+    labels = values[names] * ((bone > 0.5) | (bone > 0.1) & _bright_cluster(hu, bone > 0.001))
+    _drop_specks(labels, grid)
+    return Bones(frame, heads_mm, grid, hu, labels, femurs, _floor_mm(labels, hu, grid, frame))
+
+
+def _body(image: sitk.Image) -> tuple[Grid, np.ndarray]:
+    extent_mm = np.ptp(Grid.of(image).corners_mm(), axis=0)
+    if (extent_mm > _MAX_EXTENT_MM).any():
+        size = " × ".join(f"{mm:.0f}" for mm in extent_mm)
+        raise InputError(f"The scan measures {size} mm, more than any patient. Check its voxel spacing and units.")
+    coarse = averaged(image, Grid.box((0, 0, 0), (0, 0, 0), BONE_SPACING_MM))
+    tissue = sitk.GetArrayViewFromImage(coarse) > -200
+    if not tissue.any():
+        raise InputError(_NO_PELVIS)
+    corners_mm = Grid.of(coarse).crop(bounds(tissue)).corners_mm()
+    counts = np.ceil((np.ptp(corners_mm, axis=0) + 6) / BONE_SPACING_MM / 16) * 16  # as the network needs
+    low_mm = corners_mm.min(axis=0) - BONE_SPACING_MM * ((counts - np.ptp(corners_mm, axis=0) / BONE_SPACING_MM) // 2)
+    grid = Grid.box(low_mm, low_mm + (counts - 1) * BONE_SPACING_MM, BONE_SPACING_MM)
+    return grid, grid.sample(coarse, outside=np.nan)
+
+
+def _find_heads(parts: np.ndarray, grid: Grid) -> dict[str, np.ndarray]:
+    """The pair of femoral heads, or failing that the one, that has a pubis and hip bones where they belong."""
+    pieces, _ = ndimage.label((parts == Part.LEFT_HEAD) | (parts == Part.RIGHT_HEAD))
+    singles = []
+    for number, window in enumerate(ndimage.find_objects(pieces), 1):
+        piece = pieces[window] == number
+        if _HEAD_ML[0] < piece.sum() * grid.voxel_ml < _HEAD_ML[1]:
+            side = FEMUR_LEFT if np.mean(parts[window][piece] == Part.LEFT_HEAD) > 0.5 else FEMUR_RIGHT
+            singles.append((side.name, grid.crop(window).points_mm(np.argwhere(piece).mean(axis=0))))
+    pairs = [
+        {FEMUR_LEFT.name: a, FEMUR_RIGHT.name: b}
+        for (_, a), (_, b) in product(singles, repeat=2)
+        if _HIP_WIDTH_MM[0] < np.linalg.norm(a - b) < _HIP_WIDTH_MM[1] and a[0] - b[0] > 0.85 * np.linalg.norm(a - b)
+    ]
+
+    def support_ml(heads_mm: dict[str, np.ndarray]) -> float:
+        def volume_ml(part: Part, low_mm: tuple[int, ...], high_mm: tuple[int, ...]) -> float:
+            window = grid.window(_midline_mm(heads_mm) + np.array([low_mm, high_mm]))
+            return np.count_nonzero(parts[window] == part) * grid.voxel_ml / len(heads_mm)
+
+        pubis_ml = volume_ml(Part.PUBIS, (-55, -75, -65), (55, -5, 20))
+        return pubis_ml if volume_ml(Part.HIP_BONE, (-110, 0, -60), (110, 70, 20)) > 15 else 0
+
+    for candidates in (pairs, [dict([single]) for single in singles]):
+        best = max(candidates, key=support_ml, default=None)
+        if best and support_ml(best) > 5:
+            return best
+    return {}
+
+
+def _midline_mm(heads_mm: dict[str, np.ndarray]) -> np.ndarray:
+    inwards = {FEMUR_LEFT.name: -HIP_OFFSET_MM, FEMUR_RIGHT.name: HIP_OFFSET_MM}
+    return np.mean([centre + np.array([inwards[name], 0, 0]) for name, centre in heads_mm.items()], axis=0)
+
+
+def _bright_cluster(hu: np.ndarray, near_bone: np.ndarray) -> np.ndarray:
+    """The paper's 3-means, on clipped values near the bones, where metal, air and the couch cannot drag it."""
+    values, means = np.clip(hu[near_bone], -150, 400), np.array([-100.0, 40.0, 300.0])
+    for _ in range(8):
+        cluster = np.digitize(values, (means[1:] + means[:-1]) / 2)
+        means = (np.bincount(cluster, values, 3) + means) / (np.bincount(cluster, minlength=3) + 1)
+    return hu > (means[1] + means[2]) / 2
+
+
+def _drop_specks(labels: np.ndarray, grid: Grid) -> None:
+    pieces, _ = ndimage.label(labels)
+    labels[(np.bincount(pieces.ravel()) * grid.voxel_ml < 3)[pieces]] = 0
+
+
+def _floor_mm(labels: np.ndarray, hu: np.ndarray, grid: Grid, frame: Frame) -> float:
+    lowest = []
+    for bone in (LEFT_PELVIS, RIGHT_PELVIS):
+        if (labels == bone.label).any():
+            window = bounds(labels == bone.label)
+            voxels = np.argwhere(largest_piece(labels[window] == bone.label)) + [s.start for s in window]
+            heights_mm = frame.from_patient(grid.points_mm(voxels))[:, 2]
+            k, j, i = voxels[heights_mm.argmin()]
+            if k >= 2 and not np.isnan(hu[k - 2, j, i]):  # otherwise the scan ends before the bone does
+                lowest.append(heights_mm.min() - BONE_SPACING_MM / 2)
+    return float(np.clip(np.mean(lowest), -95, -55)) if lowest else _USUAL_FLOOR_MM

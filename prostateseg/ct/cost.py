@@ -1,0 +1,70 @@
+"""Section V: the six terms of equation 14."""
+
+from collections.abc import Collection
+
+import numpy as np
+from scipy.spatial.distance import cdist, pdist
+from scipy.special import logsumexp
+
+from prostateseg.ct.histograms import DOMAIN_MM3, Intensities
+from prostateseg.ct.landmarks import interior
+from prostateseg.ct.shape_model import ORGANS, ShapeModel, column
+from prostateseg.model import Model
+
+TERMS = ("prostate_histogram", "rectum_histogram", "outside_histogram", "volume", "shape", "anatomy")
+
+
+class KernelDensity:
+    """Equations 10, 12 and 13. The kernel's width is the median distance between training samples.
+
+    Equation 10 has D where the others have a squared distance, so there σ² is the median of D.
+    """
+
+    def __init__(self, samples: np.ndarray, weights: np.ndarray, metric: str) -> None:
+        self._samples, self._weights, self._metric = samples[weights > 0], weights[weights > 0], metric
+        self._variance = np.median(pdist(self._samples, metric))
+
+    def cost(self, values: np.ndarray) -> np.ndarray:
+        distances = cdist(values, self._samples, self._metric)
+        return -logsumexp(-distances / (2 * self._variance), axis=1, b=self._weights)
+
+
+class Cost:
+    def __init__(self, model: Model, shapes: ShapeModel, intensities: Intensities, planes: np.ndarray) -> None:
+        self._shapes, self._intensities, self._planes = shapes, intensities, planes
+        keys = (*(f"{organ.name}/histogram" for organ in ORGANS), "outside_histogram")
+        self._histograms = [KernelDensity(*column(model, key), "cityblock") for key in keys]
+
+        alphas = interior(shapes.shapes)[1].sum(axis=-1) / DOMAIN_MM3
+        self._mean_alpha = shapes.weights @ alphas
+        self._alpha_precision = np.linalg.inv(np.cov(alphas.T, aweights=shapes.weights, ddof=0))
+        self._shape = KernelDensity(shapes.betas, shapes.weights, "sqeuclidean")
+
+        self._walls_in_view = ~np.isnan(planes).any(axis=(1, 2))
+        training_planes, weights = column(model, "planes")
+        gammas = plane_distances_mm(shapes.shapes, training_planes)[:, self._walls_in_view]
+        self._anatomy = KernelDensity(gammas, weights, "sqeuclidean") if self._walls_in_view.any() else None
+
+    def terms(self, betas: np.ndarray) -> dict[str, np.ndarray]:
+        """Each term's negative log probability, up to a constant, for every row of `betas`."""
+        landmarks = self._shapes.landmarks(betas)
+        inside, alphas = self._intensities.inside(landmarks)
+        histograms = (inside[:, 0], inside[:, 1], self._intensities.outside(inside, alphas))
+        excess, gammas = alphas - self._mean_alpha, plane_distances_mm(landmarks, self._planes)
+        values = (
+            *(density.cost(h) for density, h in zip(self._histograms, histograms, strict=True)),
+            0.5 * ((excess @ self._alpha_precision) * excess).sum(axis=1),  # equation 9
+            self._shape.cost(betas),
+            self._anatomy.cost(gammas[:, self._walls_in_view]) if self._anatomy else np.zeros(len(betas)),
+        )
+        return dict(zip(TERMS, values, strict=True))
+
+    def total(self, betas: np.ndarray, terms: Collection[str]) -> np.ndarray:
+        return sum((value for name, value in self.terms(betas).items() if name in terms), np.zeros(len(betas)))
+
+
+def plane_distances_mm(landmarks: np.ndarray, planes: np.ndarray) -> np.ndarray:
+    """γ: from the prostate to the three pelvic planes and from the rectum to the coccyx plane; negative past one."""
+    points = landmarks.reshape(len(landmarks), len(ORGANS), -1, 3)[:, [0, 0, 0, 1]]
+    centres, normals = planes[..., 0, :], planes[..., 1, :]
+    return (points @ normals[..., None])[..., 0].min(axis=-1) - (centres * normals).sum(axis=-1)

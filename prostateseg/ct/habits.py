@@ -1,0 +1,53 @@
+"""A site's habits: where its contours lie further out or further in than the automatic ones.
+
+A case's habit is the difference between two signed distance maps, sampled across the automatic contour's bounding
+box. So a wider prostate, a shorter rectum and a femur without its trochanters are all learned in one way.
+"""
+
+import numpy as np
+import SimpleITK as sitk
+
+from prostateseg.ct.frame import Frame
+from prostateseg.ct.surfaces import Surface
+from prostateseg.grid import Grid, bounds, signed_distance_mm
+from prostateseg.model import Model
+
+_NODES = 16
+_MARGIN = 0.25  # of the box, on each side
+_SPACING_MM = 2.0
+# Before any case is seen, contours are taken to scatter about the site's habit by this much.
+_SCATTER_MM, _SCATTER_WORTH_CASES = 2.5, 2
+
+
+def habit_mm(automatic: Surface, reference: sitk.Image, frame: Frame) -> np.ndarray:
+    """Positive where the site's mask lies further in."""
+    grid, nodes, distance_mm = _surroundings(automatic)
+    mask = frame.place(grid).sample(reference) > 0.5
+    difference_mm = signed_distance_mm(mask, grid) - distance_mm if mask.any() else np.zeros_like(distance_mm)
+    return nodes.sample(grid.image(difference_mm), extend=True).astype(np.float16)
+
+
+def follow_habits(name: str, surface: Surface, model: Model) -> Surface | None:
+    """Move a surface by the mean habit, as far as the site's cases agree on it."""
+    habits = np.array([record[f"{name}/habit"] for record in model.site if f"{name}/habit" in record], np.float32)
+    if not len(habits):
+        return surface
+    mean = habits.mean(axis=0)
+    squares = ((habits - mean) ** 2).sum(axis=0) + _SCATTER_WORTH_CASES * _SCATTER_MM**2
+    variance_of_mean = squares / (len(habits) - 1 + _SCATTER_WORTH_CASES) / len(habits)
+    agreed_mm = mean * mean**2 / (mean**2 + variance_of_mean)
+
+    grid, nodes, distance_mm = _surroundings(surface)
+    # The surface's own field places the border between voxels, which a distance map of its mask cannot.
+    own = grid.sample(surface.grid.image(surface.field), extend=True)
+    distance_mm = np.where(np.abs(distance_mm) <= _SPACING_MM / 2, np.clip(own / 2, -2, 2), distance_mm)
+    return Surface.around(grid, distance_mm + grid.sample(nodes.image(agreed_mm), extend=True), 1.2)
+
+
+def _surroundings(surface: Surface) -> tuple[Grid, Grid, np.ndarray]:
+    """A working grid and the habit's nodes, both over the widened box, and the signed distance on the first."""
+    corners_mm = surface.grid.crop(bounds(surface.field < 0)).corners_mm()
+    margin_mm = _MARGIN * np.ptp(corners_mm, axis=0) + _SPACING_MM
+    low_mm, high_mm = corners_mm.min(axis=0) - margin_mm, corners_mm.max(axis=0) + margin_mm
+    grid, nodes = Grid.box(low_mm, high_mm, _SPACING_MM), Grid.box(low_mm, high_mm, (high_mm - low_mm) / (_NODES - 1))
+    return grid, nodes, signed_distance_mm(grid.sample(surface.grid.image(surface.field), outside=1) < 0, grid)

@@ -1,0 +1,80 @@
+"""Local refinement: the organ network judges every voxel, with the paper's fit as its prior. It adds the bladder."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from prostateseg.ct import tissues
+from prostateseg.ct.bones import Bones
+from prostateseg.ct.fit import Fit
+from prostateseg.ct.landmarks import distance_field
+from prostateseg.ct.shape_model import ORGANS
+from prostateseg.ct.surfaces import Surface
+from prostateseg.ct.tissues import ORGAN_GRID
+from prostateseg.grid import bounds
+from prostateseg.model import Model
+from prostateseg.structures import BLADDER, PROSTATE, RECTUM
+
+# What the fit adds to an organ's logit: so much for each mm inside it, up to a limit either way.
+_PRIOR_PER_MM, _PRIOR_LIMIT = 0.08, 1.0
+_BONE_HU = 200
+_SURE = 5.0  # larger logits are clipped, so that smoothing treats both sides of a border alike
+
+
+@dataclass(frozen=True)
+class Refinement:
+    surfaces: dict[str, Surface]
+    confidence: dict[str, float]
+    uncertainty: np.ndarray  # on ORGAN_GRID
+
+
+def refine_organs(model: Model, hu: np.ndarray, bones: Bones, fit: Fit, centre_mm: np.ndarray | None) -> Refinement:
+    logits = tissues.scores(model.shared, "organs", tissues.organ_channels(hu, ORGAN_GRID))
+    for organ, landmarks in zip(ORGANS, fit.landmarks, strict=True):
+        prior = -_PRIOR_PER_MM * distance_field(landmarks, ORGAN_GRID)
+        logits[organ.label] += np.clip(prior, -_PRIOR_LIMIT, _PRIOR_LIMIT)
+    z, y, x = ORGAN_GRID.axes_mm()
+    if centre_mm is not None:
+        _insist_on_gland(logits, np.sqrt(sum((a - float(c)) ** 2 for a, c in zip((x, y, z), centre_mm, strict=True))))
+    dense = np.nonzero(hu > _BONE_HU)
+    at = bones.grid.indices_zyx(bones.frame.place(ORGAN_GRID).points_mm(np.transpose(dense)))
+    logits[0][dense] += 100.0 * (ndimage.map_coordinates(bones.labels, at.T, order=0) > 0)
+    logits[0][np.isnan(hu)] += 100
+
+    p = tissues.softmax(logits)
+    surfaces, confidence = {}, {}
+    for organ in (PROSTATE, RECTUM, BLADDER):
+        own = p[organ.label]
+        field = np.clip(np.log((1.0001 - own) / (own + 1e-4)), -_SURE, _SURE)
+        if organ is RECTUM:
+            field = np.maximum(field, bones.floor_mm - 3 - z)
+        if surface := Surface.around(ORGAN_GRID, field, 1.5):
+            surfaces[organ.name] = surface
+            confidence[organ.name] = _expected_dice(own, surface)
+    return Refinement(surfaces, confidence, _uncertainty(p))
+
+
+def _insist_on_gland(logits: np.ndarray, distance_mm: np.ndarray) -> None:
+    """Every gland fills 12 mm around its centre, and none reaches 45 mm from it."""
+    core, fringe = np.clip(1 - (distance_mm - 10) / 8, 0, 1), np.clip((distance_mm - 35) / 10, 0, 1)
+    shortfall = np.maximum(logits.max(axis=0) + _SURE - logits[PROSTATE.label], 0)
+    logits[PROSTATE.label] += core * shortfall - 20 * fringe
+
+
+def _expected_dice(probability: np.ndarray, surface: Surface) -> float:
+    """The Dice that the surface would score if the network's probabilities were true."""
+    start = np.rint(ORGAN_GRID.indices_zyx(surface.grid.origin_mm)).astype(int)
+    inside = probability[tuple(slice(a, a + n) for a, n in zip(start, surface.grid.shape, strict=True))][
+        surface.field < 0
+    ]
+    return float(2 * inside.sum() / (inside.size + probability.sum()))
+
+
+def _uncertainty(p: np.ndarray) -> np.ndarray:
+    """How much of the neighbourhood the network cannot decide: a sharp border leaves little, a vague one a thick band."""
+    doubt = 2 * (1 - (p * p).sum(axis=0))
+    if (doubt > 0.05).any():
+        window = bounds(doubt > 0.05, margin=3)
+        doubt[window] = ndimage.gaussian_filter(doubt[window], 3 / ORGAN_GRID.spacing_mm[::-1], truncate=2)
+    return np.clip(doubt, 0, 1)

@@ -1,0 +1,39 @@
+"""The built-in CT model, from simulated patients alone."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from prostateseg.ct.pipeline import find_pelvis
+from prostateseg.ct.shape_model import ORGANS
+from prostateseg.ct.training import paper_record
+from prostateseg.model import Model
+from prostateseg.progress import Progress
+from prostateseg.scan import Scan
+from prostateseg.simulate.ct import patient
+
+BONE_PATIENTS, BONE_STEPS = 130, 1800
+ORGAN_PATIENTS, ORGAN_STEPS = 220, 1600
+SHAPE_PATIENTS = 48
+_FIRST_SEED = 1_000_000  # far from the patients of the demo and the tests
+
+
+def build(progress: Progress) -> Model:
+    from prostateseg.simulate import ct_networks as networks  # needs PyTorch
+
+    progress("Simulating patients", 0)
+    bones = networks.train_bones([networks.bone_example(n) for n in range(BONE_PATIENTS)], BONE_STEPS, progress)
+    progress("Simulating patients", 0)
+    organs = networks.train_organs([networks.organ_example(n) for n in range(ORGAN_PATIENTS)], ORGAN_STEPS, progress)
+    return with_shapes({"bones": bones, "organs": organs}, progress)
+
+
+def with_shapes(networks: Mapping[str, Mapping[str, np.ndarray]], progress: Progress) -> Model:
+    shared = {f"{name}/{key}": array for name, weights in networks.items() for key, array in weights.items()}
+    records = []
+    for n in range(SHAPE_PATIENTS):
+        progress("Learning shapes", n / SHAPE_PATIENTS)
+        image, labels = patient(_FIRST_SEED + n)
+        pelvis = find_pelvis(Scan(image), Model("ct", shared, ()))
+        records.append(paper_record(pelvis, {organ.name: labels == organ.label for organ in ORGANS}))
+    return Model("ct", shared, tuple(records), provenance={"source": "simulated patients"})
