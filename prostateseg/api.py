@@ -28,7 +28,7 @@ from prostateseg.metrics import check_same_grid, masks_of
 from prostateseg.model import Model
 from prostateseg.progress import Progress, silent
 from prostateseg.result import Result
-from prostateseg.scan import Scan
+from prostateseg.scan import Scan, geometry_flags
 from prostateseg.structures import FEMUR_LEFT, FEMUR_RIGHT, PROSTATE, STRUCTURES, name_key
 
 ImageLike: TypeAlias = sitk.Image | Scan | AnyPath
@@ -64,6 +64,7 @@ def contour_ct(
         raise InputError("Every structure was left out, so there is nothing to contour.")
     settings: dict[str, Any] = {"refine": refine, "terms": terms, "centre_mm": _point(centre_mm, "centre")}
     result = pipeline.contour(scan, model, structures=wanted, progress=clock, **settings)
+    result.flags += geometry_flags(scan, result)
     return _stamped(result, scan, model, {"structures": wanted, **settings}, clock)
 
 
@@ -84,7 +85,9 @@ def contour_trus(
     clock = _Clock(progress)
     model, scan = as_model(atlas, "trus"), as_scan(image, "trus", series, spacing_mm)
     settings: dict[str, Any] = {"svm": svm, "axes": axes, "centre_mm": _point(centre_mm, "centre")}
-    return _stamped(pipeline.contour(scan, model, progress=clock, **settings), scan, model, settings, clock)
+    result = pipeline.contour(scan, model, progress=clock, **settings)
+    result.flags += geometry_flags(scan, result)
+    return _stamped(result, scan, model, settings, clock)
 
 
 def correct_labels(

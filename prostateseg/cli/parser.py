@@ -128,7 +128,9 @@ def _ct_options(parser: Parser) -> None:
 
 
 def _ct_stages(parser: Parser) -> None:
-    parser.add_argument("--no-refine", dest="refine", action="store_false", help="CT: stop after the paper's shape fit")
+    parser.add_argument(
+        "--no-refine", dest="refine", action="store_false", help="CT: the paper's fit alone; no bladder"
+    )
     _list(parser, "--no-term", "TERMS", f"CT: switch off terms of the fit's cost: {TERMS_HELP}")
 
 

@@ -19,6 +19,7 @@ from prostateseg.io.output import atomic, check_target
 from prostateseg.model import Model
 from prostateseg.progress import Progress, silent
 from prostateseg.result import Result
+from prostateseg.structures import BLADDER
 
 SCORES, REPORT = "scores.csv", "report.html"
 PICTURED = 5  # the worst cases
@@ -211,8 +212,10 @@ def _finished(labels: Path, folders: Mapping[str, Path], names: Names) -> Contou
 
 def _rows(name: str, case: Case, variant: str, result: Result, tolerance_mm: float) -> list[Row]:
     references = {organ: case.masks[organ] for organ in training.ORGANS[result.modality] if organ in case.masks}
+    if result.provenance["settings"].get("refine") is False:  # the paper's fit draws none
+        references.pop(BLADDER.name, None)
     if not references:
-        raise InputError("It has no reference contour of the prostate.")
+        raise InputError("It has no reference contour of a structure that is drawn here.")
     scores = metrics.score(result.labels, references, tolerance_mm, result.provenance.get("axes"))
     flags = {organ: tuple(f.code for f in result.flags if f.structure in (None, organ)) for organ in scores}
     return [Row(name, 0, variant, organ, scores[organ], flags[organ], result.confidence.get(organ)) for organ in scores]
