@@ -4,6 +4,8 @@ import sys
 from pathlib import Path
 from typing import Any, ClassVar
 
+from slicer.ScriptedLoadableModule import ScriptedLoadableModule
+
 # In a checkout the package is one folder up. In an installed extension it is beside this file.
 if (Path(__file__).resolve().parents[1] / "prostateseg" / "scene").is_dir():
     sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
@@ -11,17 +13,13 @@ if (Path(__file__).resolve().parents[1] / "prostateseg" / "scene").is_dir():
 from prostateseg.errors import InputError
 from prostateseg.scene import logic, module
 
-_ORGANS = {  # by the setting that switches them on
-    "prostate": ["Prostate"],
-    "rectum": ["Rectum"],
-    "bladder": ["Bladder"],
-    "femurs": ["Femur_Head_L", "Femur_Head_R"],
-}
+_ORGANS = ("prostate", "rectum", "bladder", "femurs")
 
 
-class PelvicSeg(module.ContourModule):
+class PelvicSeg(ScriptedLoadableModule):
     def __init__(self, parent: Any) -> None:
-        super().__init__(parent, "ct", "Contours the prostate, rectum, bladder and femoral heads on a planning CT.")
+        super().__init__(parent)
+        module.describe(self, "ct", "Contours the prostate, rectum, bladder and femoral heads on a planning CT.")
 
 
 class PelvicSegLogic(logic.ContourLogic):
@@ -29,10 +27,10 @@ class PelvicSegLogic(logic.ContourLogic):
     DEFAULTS: ClassVar = dict.fromkeys(_ORGANS, True) | {"even_if_female": False, "refine": True, "show_bones": False}
 
     def engine_options(self, volume: Any, settings: dict[str, Any]) -> dict[str, Any]:
-        structures = [name for key, names in _ORGANS.items() if settings[key] for name in names]
-        if not structures:
+        without = [organ for organ in _ORGANS if not settings[organ]]
+        if len(without) == len(_ORGANS):
             raise InputError("No structure is ticked. Tick at least one under Advanced.")
-        return {"structures": structures} | {key: settings[key] for key in ("model", "refine", "even_if_female")}
+        return {"without": without} | {key: settings[key] for key in ("model", "refine", "even_if_female")}
 
 
 class PelvicSegWidget(module.ContourWidget):

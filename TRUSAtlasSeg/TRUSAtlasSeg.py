@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+from slicer.ScriptedLoadableModule import ScriptedLoadableModule
+
 # In a checkout the package is one folder up. In an installed extension it is beside this file.
 if (Path(__file__).resolve().parents[1] / "prostateseg" / "scene").is_dir():
     sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
@@ -15,9 +17,10 @@ from prostateseg.scene import logic, module, packages
 _SPACING_SET = "prostateseg.spacingSet"
 
 
-class TRUSAtlasSeg(module.ContourModule):
+class TRUSAtlasSeg(ScriptedLoadableModule):
     def __init__(self, parent: Any) -> None:
-        super().__init__(parent, "trus", "Contours and measures the prostate on 3D transrectal ultrasound.")
+        super().__init__(parent)
+        module.describe(self, "trus", "Contours and measures the prostate on 3D transrectal ultrasound.")
 
 
 class TRUSAtlasSegLogic(logic.ContourLogic):
@@ -30,8 +33,8 @@ class TRUSAtlasSegLogic(logic.ContourLogic):
     def engine_options(self, volume: Any, settings: dict[str, Any]) -> dict[str, Any]:
         if volume.GetSpacing()[:2] == (1, 1) and not volume.GetAttribute(_SPACING_SET):
             raise InputError(
-                f"“{volume.GetName()}” has pixels of exactly 1 mm, which is what Slicer assumes when it finds no size "
-                "in a file. Under Advanced, enter the true voxel size and press Set."
+                "This scan has pixels of exactly 1 mm, which is what Slicer assumes when it finds no size in a file. "
+                "Under Advanced, enter the true voxel size and press Set."
             )
         return {"atlas": settings["model"], "svm": settings["svm"], "axes": settings["axes"].strip().upper() or None}
 

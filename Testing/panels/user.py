@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -44,6 +45,13 @@ def load(image, name="Scan"):
     return volume
 
 
+def put_under(node, matrix):
+    parent = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLLinearTransformNode")
+    slicer.util.updateTransformMatrixFromArray(parent, matrix)
+    node.SetAndObserveTransformNodeID(parent.GetID())
+    return parent
+
+
 def status(section):
     return section.activity.ui.statusLabel.text
 
@@ -61,7 +69,7 @@ def contoured(panel, volume, labels, **fields):
     """As if Apply had given these labels, and these other fields of a Result. It saves running the engine."""
     stack = volumes.stack_of(volume)
     fields = {key: stack.gather(value) if isinstance(value, sitk.Image) else value for key, value in fields.items()}
-    segmentation = results.add_result(Result(stack.gather(labels), panel.modality, **fields), volume)
+    segmentation = results.add_result(Result(stack.gather(labels), panel.modality, **fields), volume, defaultdict(dict))
     panel.logic.select(volume, segmentation)
     slicer.app.processEvents()
     return segmentation

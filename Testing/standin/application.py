@@ -23,9 +23,10 @@ MODULE_FOLDERS = (REPOSITORY / "PelvicSeg", REPOSITORY / "TRUSAtlasSeg")
 
 # Hides from PythonSlicer what Slicer does not bundle. A test can name more packages in STANDIN_ABSENT.
 _SITECUSTOMIZE = """
-import os, sys
-for name in ["PySide6", "slicer", "torch", "tqdm", *os.environ.get("STANDIN_ABSENT", "").split()]:
-    sys.modules[name] = None
+import os
+from importlib.machinery import PathFinder
+absent, find = {"PySide6", "slicer", "torch", "tqdm", *os.getenv("STANDIN_ABSENT", "").split()}, PathFinder.find_spec
+PathFinder.find_spec = lambda name, *rest: None if name in absent else find(name, *rest)
 """
 
 

@@ -1,10 +1,12 @@
 """A progress bar, a Cancel button and a line of text: how a section of the panel tells what it is doing."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from prostateseg.scene.job import Cancelled, Job, explain
+from prostateseg.failures import explain
+from prostateseg.scene.job import Cancelled, Job
 from prostateseg.scene.resources import load_ui
 
 _ERROR_STYLE = "background: #fde3e1; color: #6b0d06; border: 2px solid #c62d1f; border-radius: 3px; padding: 6px;"
@@ -14,7 +16,8 @@ _IN_THE_PANEL = {
     "--spacing": "Voxel size, under Advanced",
     "--axes": "Axes, under Advanced",
     "--centre": "a click in the gland's centre, under Review",
-    "--names": "Names file, under Your clinic's model",
+    "--names": "under Your clinic's model",
+    ", or replace it with --force": "",
     "`prostateseg ct`": "the PelvicSeg module",
     "`prostateseg trus`": "the TRUSAtlasSeg module",
 }
@@ -29,7 +32,7 @@ def in_panel_terms(message: str) -> str:
 class Activity:
     """Runs one job at a time. `changed` is called when one starts or ends."""
 
-    def __init__(self, layout: Any, changed: Callable[[], None]) -> None:
+    def __init__(self, layout: Any, changed: Callable[[], None] = lambda: None) -> None:
         self.widget, self.ui = load_ui("Activity.ui")
         layout.addWidget(self.widget)
         self.job: Job | None = None
@@ -48,8 +51,11 @@ class Activity:
         """Show an error as a sentence."""
         try:
             yield
+        except Cancelled as reason:
+            self.say(str(reason))
         except Exception as error:
-            self.say(explain(error), error=not isinstance(error, Cancelled))
+            logging.info("prostateseg stopped", exc_info=True)
+            self.say(explain(error), error=True)
 
     def run(self, start: Callable[..., Job], succeeded: Callable[[Any], None]) -> None:
         """`start` takes `progress` and `finished`, as the logic's methods do. `succeeded` takes the job's result."""

@@ -30,14 +30,6 @@ class Cancelled(Exception):
     """The job was stopped before it had a result."""
 
 
-def explain(error: BaseException) -> str:
-    """A sentence for the user. The traceback of an unforeseen error goes to Slicer's log."""
-    if isinstance(error, InputError | Cancelled):
-        return str(error)
-    logging.error("prostateseg failed", exc_info=error)
-    return worker.describe(error)
-
-
 def remove_abandoned_files() -> None:
     """Whichever of Slicer and the worker survives removes a job's files. After a power cut, neither did."""
     for folder in Path(slicer.app.temporaryPath).glob(_FOLDER_PREFIX + "*"):

@@ -11,6 +11,7 @@ from slicer.ScriptedLoadableModule import ScriptedLoadableModuleLogic
 
 from prostateseg.errors import InputError
 from prostateseg.progress import Progress, silent
+from prostateseg.scene import packages
 from prostateseg.scene.job import Job
 
 
@@ -35,7 +36,7 @@ class ContourLogic(ScriptedLoadableModuleLogic):
         self.getParameterNode().SetParameter(key, json.dumps(value))
 
     def remembered(self, key: str) -> str | None:
-        """The path of the "model", the "library" or the "names" file, from one session to the next."""
+        """A path that lasts from one session to the next: "model", "library", "names", "report" or "exports"."""
         return qt.QSettings().value(f"{self.moduleName}/{key}") or None
 
     def remember(self, key: str, path: str | Path | None) -> None:
@@ -74,12 +75,12 @@ class ContourLogic(ScriptedLoadableModuleLogic):
         stack, image_data = volumes.stack_of(volume), volume.GetImageData()
         modified = image_data.GetMTime()
 
-        def collect(folder: Path, _: None) -> Any:
+        def collect(folder: Path, tags: dict[str, dict[str, str]]) -> Any:
             same_voxels = volume.GetImageData() is image_data and image_data.GetMTime() == modified
             if not same_voxels or not volumes.stack_of(volume).lies_at(stack, 1e-3):
                 raise InputError(f"“{volume.GetName()}” was changed or moved while it was contoured. Apply again.")
             with slicer.util.RenderBlocker():
-                segmentation = results.add_result(load_result(folder), volume)
+                segmentation = results.add_result(load_result(folder), volume, tags)
                 results.show_only(segmentation, self.modality)
                 results.show_bones(segmentation, settings.get("show_bones", False))
                 views.show_result(segmentation, self.modality)
@@ -88,6 +89,34 @@ class ContourLogic(ScriptedLoadableModuleLogic):
 
         arrays = {"voxels": volumes.voxels_of(volume)}
         return Job("contour", arguments, collect, arrays=arrays, volume=volume, progress=progress, finished=finished)
+
+    def export_rtstruct(self, segmentation: Any, path: str | Path, force: bool = False) -> None:
+        from prostateseg.scene.export import Export
+
+        Export(segmentation, self.remembered("names")).write(path, force)
+
+    def add_case(self, segmentation: Any, folder: str | Path, **callbacks: Any) -> Job:
+        """Start copying the scan and its reviewed organs into a library. `callbacks` are those of `start`."""
+        from prostateseg.scene import library
+
+        return library.add_case(segmentation, folder, **callbacks)
+
+    def train(self, folder: str | Path, output: str | Path, force: bool = False, **callbacks: Any) -> Job:
+        """Start training a model on a folder of cases."""
+        from prostateseg.scene import library
+
+        return library.train(self._cohort(folder), output, force, **callbacks)
+
+    def validate(self, folder: str | Path, output: str | Path, **callbacks: Any) -> Job:
+        """Start a leave-one-patient-out validation on a folder of cases."""
+        from prostateseg.scene import library
+
+        packages.require(packages.MATPLOTLIB, "The validation report")
+        return library.validate(self._cohort(folder), output, **callbacks)
+
+    def _cohort(self, folder: str | Path) -> dict[str, Any]:
+        self.require_packages()
+        return {"modality": self.modality, "library": folder, "names": self.remembered("names")}
 
     def select(self, volume: Any, segmentation: Any) -> None:
         """Choose what the panel shows."""

@@ -2,7 +2,10 @@
 
 from typing import Any
 
-from prostateseg.scene import segments, volumes
+import numpy as np
+
+from prostateseg.scene import results, segments, volumes
+from prostateseg.structures import PROSTATE
 
 
 def volume_ml(segmentation: Any, segment_id: str) -> float:
@@ -12,4 +15,15 @@ def volume_ml(segmentation: Any, segment_id: str) -> float:
 
 
 def gland(segmentation: Any) -> dict[str, float]:
-    return {}
+    """The prostate's width, height and length on ultrasound. Empty if there is no prostate."""
+    from prostateseg.trus.measure import gland_measurements
+
+    volume, segment_id = segments.volume_of(segmentation), segments.structure_ids(segmentation).get(PROSTATE.name)
+    if segment_id is None:
+        return {}
+    window, mask = segments.read_mask(segmentation, segment_id, volume)
+    if not mask.any():
+        return {}
+    stack = volumes.stack_of(volume, window)
+    all_slices = np.pad(mask, ((window[0].start, stack.shape[0] - window[0].stop), (1, 1), (1, 1)))
+    return gland_measurements(stack.mask_image(all_slices), results.stored(segmentation).provenance.get("axes"))

@@ -1,11 +1,10 @@
-"""The base classes of both modules' description, widget and self-test."""
+"""What both modules' descriptions, widgets and self-tests have in common."""
 
 from typing import Any, ClassVar
 
 import qt
 import slicer
 from slicer.ScriptedLoadableModule import (
-    ScriptedLoadableModule,
     ScriptedLoadableModuleTest,
     ScriptedLoadableModuleWidget,
 )
@@ -30,41 +29,43 @@ def load_sample(modality: str) -> tuple[Any, Any]:
     return volume, labels
 
 
-class ContourModule(ScriptedLoadableModule):
-    def __init__(self, parent: Any, modality: str, summary: str) -> None:
-        super().__init__(parent)
-        self._modality, self._icon = modality, str(RESOURCES / "Icons" / f"{self.moduleName}.png")
-        parent.title = self.moduleName
-        parent.categories = ["Segmentation"]
-        parent.dependencies = ["Markups", "SampleData", "SegmentEditor", "Segmentations"]
-        parent.contributors = ["The prostateseg contributors"]
-        parent.icon = qt.QIcon(self._icon)
-        parent.helpText = (
-            f"<p>{summary} Load a scan and press Apply; the Sample Data module has a simulated one.</p>"
-            "<p>It assumes an intact prostate. This is research software and not a medical device: review every "
-            "contour before it is used.</p>"
-        )
-        parent.acknowledgementText = "The built-in model has learned from simulated patients only."
-        slicer.app.connect("startupCompleted()", self._on_startup)
+def describe(module: Any, modality: str, summary: str) -> None:
+    """Fill in a module's description, and offer its sample.
 
-    def _on_startup(self) -> None:
+    This is not a base class, because Slicer knows a dropped file for a module by the name of its direct base.
+    """
+    parent, icon = module.parent, str(RESOURCES / "Icons" / f"{module.moduleName}.png")
+    parent.title = module.moduleName
+    parent.categories = ["Segmentation"]
+    parent.dependencies = ["Markups", "SampleData", "SegmentEditor", "Segmentations"]
+    parent.contributors = ["The prostateseg contributors"]
+    parent.icon = qt.QIcon(icon)
+    parent.helpText = (
+        f"<p>{summary} Load a scan and press Apply; the Sample Data module has a simulated one.</p>"
+        "<p>It assumes an intact prostate. This is research software and not a medical device: review every "
+        "contour before it is used.</p>"
+    )
+    parent.acknowledgementText = "The built-in model has learned from simulated patients only."
+
+    def make_sample(source: Any) -> list[Any]:
+        with slicer.util.WaitCursor():
+            return [load_sample(modality)[0]]
+
+    def offer_sample() -> None:
         import SampleData
 
-        remove_abandoned_files()
-        name = SAMPLE_NAMES[self._modality]
         SampleData.SampleDataLogic.registerCustomSampleDataSource(
             category="prostateseg",
-            sampleName=name,
+            sampleName=SAMPLE_NAMES[modality],
             uris="",  # Slicer wants these three, although nothing is downloaded
-            fileNames=f"{name}.nrrd",
-            nodeNames=name,
-            customDownloader=self._make_sample,
-            thumbnailFileName=self._icon,
+            fileNames=f"{SAMPLE_NAMES[modality]}.nrrd",
+            nodeNames=SAMPLE_NAMES[modality],
+            customDownloader=make_sample,
+            thumbnailFileName=icon,
         )
 
-    def _make_sample(self, source: Any) -> list[Any]:
-        with slicer.util.WaitCursor():
-            return [load_sample(self._modality)[0]]
+    slicer.app.connect("startupCompleted()", offer_sample)
+    slicer.app.connect("startupCompleted()", remove_abandoned_files)
 
 
 class ContourWidget(ScriptedLoadableModuleWidget):

@@ -12,6 +12,8 @@ from slicer.util import VTKObservationMixin
 from prostateseg.scene import results, views
 from prostateseg.scene.activity import Activity
 from prostateseg.scene.advanced import AdvancedSection
+from prostateseg.scene.clinic_section import ClinicSection
+from prostateseg.scene.export_section import ExportSection
 from prostateseg.scene.logic import ContourLogic
 from prostateseg.scene.resources import load_ui
 from prostateseg.scene.review import ReviewSection
@@ -33,6 +35,8 @@ class Panel(VTKObservationMixin):
         self.refresh = self.summary.refresh
         self.review = ReviewSection(self)
         self._sections: list[Any] = [self.summary, self.review, self.advanced]
+        self.export, self.clinic = ExportSection(self), ClinicSection(self)
+        self._sections[-1:] = [self.export, self.advanced, self.clinic]
         for section in self._sections:
             self.ui.sectionsLayout.addWidget(section.widget)
 
@@ -72,6 +76,7 @@ class Panel(VTKObservationMixin):
 
     def cleanup(self) -> None:
         self.activity.cancel()
+        self.clinic.activity.cancel()
         self.removeObservers()
         self._later.stop()
         self._deaf = True

@@ -3,7 +3,7 @@
 import base64
 import json
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -33,13 +33,15 @@ class Stored:
     flags: list[Flag]
     confidence: dict[str, float]
     provenance: dict[str, Any]
-    instance_uids: list[str]  # of the DICOM series that was contoured
 
 
-def add_result(result: Result, volume: Any) -> Any:
+def add_result(result: Result, volume: Any, tags: Mapping[str, Mapping[str, str]]) -> Any:
     """Add a result whose images are in the volume's voxel indices, as `Stack.gather` leaves them. Replaces nothing."""
     segmentation = _add_segmentation("contours", result.labels, STRUCTURES, volume)
-    record = Stored(result.flags, result.confidence, result.provenance, volumes.instance_uids(volume))
+    for name, segment in segments.all_segments(segmentation).items():
+        for key, value in tags[name].items():
+            segment.SetTag(key, value)
+    record = Stored(result.flags, result.confidence, result.provenance)
     segmentation.SetAttribute(_RESULT_ATTRIBUTE, json.dumps({"format_version": FORMAT_VERSION, **asdict(record)}))
     segmentation.SetAttribute(_MODALITY_ATTRIBUTE, result.modality)
     segmentation.SetNodeReferenceID(segments.VOLUME_ROLE, volume.GetID())

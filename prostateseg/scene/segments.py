@@ -144,8 +144,6 @@ def add_segment(segmentation: Any, structure: Structure, mask: np.ndarray, index
     segment = slicer.vtkSegment()
     segment.SetName(structure.name)
     segment.SetColor([channel / 255 for channel in structure.colour])
-    if structure.code:
-        segment.SetTag(segment.GetTerminologyEntryTagName(), structure.terminology)
     representation = slicer.vtkSegmentationConverter.GetBinaryLabelmapRepresentationName()
     segment.AddRepresentation(representation, _labelmap_of(mask[window], index_to_ras, window))
     segmentation.GetSegmentation().AddSegment(segment, structure.name)

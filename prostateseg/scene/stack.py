@@ -1,6 +1,6 @@
 """Where a Slicer volume's voxels lie in the world, under whatever transforms it has."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -8,6 +8,8 @@ import SimpleITK as sitk
 
 from prostateseg.grid import Grid
 from prostateseg.io.rois import bounding_window
+from prostateseg.io.stack import regular_image, slice_frame
+from prostateseg.scan import POSITION_TOLERANCE_MM
 
 Window = tuple[slice, ...]  # of an array indexed (z, y, x)
 
@@ -23,13 +25,16 @@ class Stack:
     shape: tuple[int, ...]  # (z, y, x)
     positions_mm: np.ndarray  # (slices, 3): each slice's first pixel
     steps_mm: np.ndarray  # (2, 3): from a pixel to the next along x, and along y
+    warped: bool = False  # whether this is only the nearest fit
 
     @classmethod
     def fit(cls, shape: tuple[int, ...], pixels_xy: np.ndarray, points_mm: np.ndarray) -> Self:
         """From where the same (n, 2) pixels lie in every slice: (slices, n, 3)."""
         centres_mm, middle = points_mm.mean(axis=1), pixels_xy.mean(axis=0)
         steps_mm = np.linalg.lstsq(pixels_xy - middle, (points_mm - centres_mm[:, None]).mean(axis=0))[0]
-        return cls(shape, centres_mm - middle @ steps_mm, steps_mm)
+        positions_mm = centres_mm - middle @ steps_mm
+        misfit_mm = np.abs(positions_mm[:, None] + pixels_xy @ steps_mm - points_mm).max()
+        return cls(shape, positions_mm, steps_mm, bool(misfit_mm > POSITION_TOLERANCE_MM))
 
     @property
     def grid(self) -> Grid:
@@ -38,6 +43,14 @@ class Stack:
         axes_mm = np.column_stack([*self.steps_mm, step_mm])
         spacing_mm = np.linalg.norm(axes_mm, axis=0)
         return Grid(self.shape, self.positions_mm[0], spacing_mm, axes_mm / spacing_mm)
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether the slices are evenly spaced, and straight above each other."""
+        normal = slice_frame(self.steps_mm)[:, 2]
+        levels_mm = np.linspace(0, (self.positions_mm[-1] - self.positions_mm[0]) @ normal, self.shape[0])
+        straight_mm = self.positions_mm[0] + np.outer(levels_mm, normal)
+        return np.allclose(self.positions_mm, straight_mm, rtol=0, atol=POSITION_TOLERANCE_MM)
 
     def corners_mm(self) -> np.ndarray:
         """(slices, 4, 3)"""
@@ -52,7 +65,15 @@ class Stack:
         return np.abs(np.gradient(self.positions_mm, axis=0) @ np.cross(*self.steps_mm)) / 1000
 
     def image(self, voxels: np.ndarray) -> sitk.Image:
-        return self.grid.image(voxels)
+        """The voxels on a regular grid, as the command line would have read them."""
+        grid = replace(self, shape=voxels.shape).grid
+        axes = grid.direction.T[:2]
+        if self.is_regular or self.warped or abs(axes[0] @ axes[1]) > 1e-3:  # slanted rows can only stay slanted
+            return grid.image(voxels)
+        return regular_image(voxels, self.positions_mm, axes, grid.spacing_mm[:2])
+
+    def mask_image(self, mask: np.ndarray) -> sitk.Image:
+        return self.image(mask * np.uint8(255)) > 127
 
     def gather(self, image: sitk.Image) -> sitk.Image:
         """The part of an image that is not zero, on these voxels, skipping some where the image is coarser.

@@ -11,6 +11,7 @@ from prostateseg.errors import InputError
 from prostateseg.scene import measure, results, segments
 from prostateseg.scene.activity import in_panel_terms
 from prostateseg.scene.resources import load_ui
+from prostateseg.scene.review_state import state_of
 
 if TYPE_CHECKING:
     from prostateseg.scene.panel import Panel
@@ -23,8 +24,10 @@ class SummarySection(VTKObservationMixin):
         super().__init__()
         self._panel = panel
         self.widget, self.ui = load_ui("Summary.ui")
-        self.ui.volumesTable.horizontalHeader().setSectionResizeMode(qt.QHeaderView.ResizeToContents)
-        self.ui.volumesTable.horizontalHeader().setFixedHeight(self.ui.volumesTable.verticalHeader().defaultSectionSize)
+        header = self.ui.volumesTable.horizontalHeader()
+        header.setSectionResizeMode(qt.QHeaderView.ResizeToContents)
+        header.setSectionResizeMode(0, qt.QHeaderView.Stretch)
+        header.setFixedHeight(self.ui.volumesTable.verticalHeader().defaultSectionSize)
         self._settled = qt.QTimer(self.widget)
         self._settled.setSingleShot(True)
         self._settled.connect("timeout()", self.refresh)
@@ -66,8 +69,9 @@ class SummarySection(VTKObservationMixin):
         organs = {segment_id: name for name, segment_id in segments.structure_ids(segmentation).items()}
         for row, (segment_id, segment) in enumerate(segments.all_segments(segmentation).items()):
             volume_ml = measure.volume_ml(segmentation, segment_id)
-            state = "automatic" if segments.is_automatic(segmentation, segment_id) else "edited"
-            confidence = stored.confidence.get(organs.get(segment_id, "")) if state == "automatic" else None
+            state = state_of(segmentation, segment_id)
+            untouched = segments.is_automatic(segmentation, segment_id)
+            confidence = stored.confidence.get(organs.get(segment_id, "")) if untouched else None
             cells = (segment.GetName(), f"{volume_ml:.1f}", "" if confidence is None else f"{confidence:.0%}", state)
             table.rowCount = row + 1
             for column, text in enumerate(cells):

@@ -93,9 +93,9 @@ def matrix_of(grid: Grid) -> np.ndarray:
 
 def add_volume(image: sitk.Image, name: str) -> Any:
     matrix = np.diag([*FLIP, 1]) @ matrix_of(Grid.of(image))
-    return slicer.util.addVolumeFromArray(
-        sitk.GetArrayFromImage(image), matrix, slicer.mrmlScene.GenerateUniqueName(name)
-    )
+    kind = "vtkMRMLVectorVolumeNode" if image.GetNumberOfComponentsPerPixel() > 1 else "vtkMRMLScalarVolumeNode"
+    name = slicer.mrmlScene.GenerateUniqueName(name)
+    return slicer.util.addVolumeFromArray(sitk.GetArrayFromImage(image), matrix, name, kind)
 
 
 def instance_uids(volume: Any) -> list[str]:
@@ -113,9 +113,15 @@ def dicom_files(volume: Any) -> list[str]:
 
 def source_of(volume: Any) -> dict[str, Any]:
     """What a task needs, beside the voxels, to make a Scan."""
-    stack = stack_of(volume)
+    stack, tree = stack_of(volume), slicer.mrmlScene.GetSubjectHierarchyNode()
+    header = {}  # what the scene itself remembers, should the files be gone
+    if item := tree.GetItemByDataNode(volume):
+        header["Modality"] = tree.GetItemAttribute(item, "DICOM.Modality")
+        header["PatientSex"] = tree.GetAttributeFromItemAncestor(item, "DICOM.PatientSex")
     return {
         "positions_mm": stack.positions_mm.tolist(),
         "steps_mm": stack.steps_mm.tolist(),
+        "warped": stack.warped,
+        "header": {keyword: value for keyword, value in header.items() if value},
         "files": dicom_files(volume),
     }

@@ -13,16 +13,6 @@ from typing import Any
 REQUEST = "request.json"
 
 
-def describe(error: BaseException) -> str:
-    """One sentence for an error that is not an InputError."""
-    if isinstance(error, MemoryError):
-        return "The computer ran out of memory. Close other programs, or crop the scan."
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename or 'A file'} could not be read or written: {error.strerror}."
-    cause = traceback.format_exception_only(error)[0].splitlines()[0].rstrip(".")
-    return f"Something unforeseen went wrong ({cause}). Slicer's log has the details: see Help > Report a Bug."
-
-
 def _end_with_slicer(pipe: int, folder: Path) -> None:
     """Slicer holds the other end of the pipe, which closes even if Slicer crashes."""
     while os.read(pipe, 1):
@@ -50,7 +40,7 @@ def main(folder: Path) -> None:
             watcher.join()
 
     tell(pid=os.getpid())
-    from prostateseg.errors import InputError
+    from prostateseg.failures import explain
 
     try:
         import numpy as np
@@ -64,11 +54,9 @@ def main(folder: Path) -> None:
             (folder / name).unlink()
         task = getattr(tasks, request["task"])
         tell(returned=task(folder, lambda stage, fraction: tell(stage=stage, fraction=float(fraction)), **arguments))
-    except InputError as error:
-        tell(error=str(error))
     except Exception as error:
         traceback.print_exc()
-        tell(error=describe(error))
+        tell(error=explain(error))
     sys.stderr.flush()
     os._exit(0)  # unloading the libraries would only keep the user waiting
 

@@ -1,0 +1,11 @@
+# What Slicer's packaging and its extensions catalogue need.
+foreach(field HOMEPAGE CONTRIBUTORS DESCRIPTION ICONURL SCREENSHOTURLS DEPENDS)
+  if("${EXTENSION_${field}}" STREQUAL "")
+    message(FATAL_ERROR "EXTENSION_${field} is empty")
+  endif()
+endforeach()
+foreach(file README.md LICENSE.txt ${PROJECT_NAME}.json)
+  if(NOT EXISTS ${CMAKE_SOURCE_DIR}/${file})
+    message(FATAL_ERROR "${file} is missing")
+  endif()
+endforeach()

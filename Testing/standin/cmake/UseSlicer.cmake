@@ -1,0 +1,23 @@
+include(CTest)
+
+function(slicerMacroBuildScriptedModule)
+  cmake_parse_arguments(MY "WITH_GENERIC_TESTS" "NAME" "SCRIPTS;RESOURCES" ${ARGN})
+  if(MY_UNPARSED_ARGUMENTS OR NOT MY_NAME OR NOT MY_SCRIPTS)
+    message(FATAL_ERROR "slicerMacroBuildScriptedModule takes NAME, SCRIPTS and RESOURCES, not: ${ARGN}")
+  endif()
+  add_custom_target(Compile${MY_NAME}PythonFiles ALL)  # two calls with one name clash, as in Slicer
+  foreach(file IN LISTS MY_SCRIPTS MY_RESOURCES)
+    if(IS_ABSOLUTE ${file} OR file MATCHES "^\\.\\." OR NOT EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${file})
+      message(FATAL_ERROR "${file} is not a file below ${CMAKE_CURRENT_SOURCE_DIR}")
+    endif()
+    get_filename_component(folder ${file} DIRECTORY)
+    install(FILES ${file} DESTINATION lib/Slicer-5.10/qt-scripted-modules/${folder})
+  endforeach()
+endfunction()
+
+function(slicer_add_python_unittest)
+  cmake_parse_arguments(MY "" "SCRIPT" "" ${ARGN})
+  if(MY_UNPARSED_ARGUMENTS OR NOT EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${MY_SCRIPT})
+    message(FATAL_ERROR "slicer_add_python_unittest takes a SCRIPT that exists, not: ${ARGN}")
+  endif()
+endfunction()

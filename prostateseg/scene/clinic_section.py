@@ -1,0 +1,98 @@
+"""The section of the panel for a clinic's own model."""
+
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import ctk
+import qt
+import slicer
+
+from prostateseg.errors import InputError
+from prostateseg.scene.activity import Activity, in_panel_terms
+from prostateseg.scene.export_section import ask_where_to_save
+from prostateseg.scene.resources import load_ui
+
+if TYPE_CHECKING:
+    from prostateseg.scene.panel import Panel
+
+_MODEL_FILES = "Models (*.npz)"
+
+
+class ClinicSection:
+    """Its jobs run beside the panel's own, so that patients can be contoured while a model trains."""
+
+    def __init__(self, panel: "Panel") -> None:
+        self._panel, self._logic = panel, panel.logic
+        self.widget, self.ui = load_ui("Clinic.ui")
+        self.activity = Activity(self.ui.activityLayout, self._enable)
+        self.ui.library.filters = ctk.ctkPathLineEdit.Dirs
+        self.ui.model.filters = self.ui.names.filters = ctk.ctkPathLineEdit.Files
+        self.ui.model.nameFilters = [_MODEL_FILES]
+        for key in ("model", "library", "names"):
+            getattr(self.ui, key).currentPath = self._logic.remembered(key) or ""
+            getattr(self.ui, key).connect("currentPathChanged(QString)", partial(self._remember, key))
+        self.ui.addButton.connect("clicked()", self._add_case)
+        self.ui.trainButton.connect("clicked()", self._train)
+        self.ui.validateButton.connect("clicked()", self._validate)
+        self.ui.reportButton.connect("clicked()", self._open_report)
+        self.ui.detailsText.setFont(qt.QFontDatabase.systemFont(qt.QFontDatabase.FixedFont))
+        self.ui.detailsText.hide()
+
+    def set_nodes(self, volume: Any, segmentation: Any) -> None:
+        self._enable()
+
+    def _remember(self, key: str, path: str | Path) -> None:
+        self._logic.remember(key, path)
+        self._enable()
+
+    def _enable(self) -> None:
+        ready = self.activity.job is None and self._logic.remembered("library") is not None
+        self.ui.addButton.enabled = ready and self._panel.segmentation is not None
+        self.ui.trainButton.enabled = self.ui.validateButton.enabled = ready
+        self.ui.reportButton.enabled = self._logic.remembered("report") is not None
+        model = self._logic.model_path()
+        self._panel.ui.modelLabel.text = Path(model).name if model else "built-in"
+
+    def _add_case(self) -> None:
+        def added(case: tuple[Path, list[str]]) -> None:
+            self.activity.say(f"Added to the library as {case[0].name}, with {', '.join(case[1])}.")
+
+        self.activity.run(partial(self._logic.add_case, self._panel.segmentation, self.ui.library.currentPath), added)
+
+    def _train(self) -> None:
+        library = Path(self.ui.library.currentPath)
+        suggestion = library.parent / f"{self._logic.modality}-model.npz"
+        if not (target := ask_where_to_save("Save the model", suggestion, _MODEL_FILES)):
+            return
+        output, force = target
+
+        def trained(account: str) -> None:
+            self.ui.model.currentPath = str(output)
+            self._tell(f"Saved as {output.name}, which Apply now uses. Check below what it learned from.", account)
+
+        self.activity.run(partial(self._logic.train, library, output, force=force), trained)
+
+    def _validate(self) -> None:
+        library = Path(self.ui.library.currentPath)
+        title = "Choose a folder for the report"
+        if not (output := qt.QFileDialog.getExistingDirectory(slicer.util.mainWindow(), title, str(library.parent))):
+            return
+
+        def validated(outcome: tuple[Path, str]) -> None:
+            self._remember("report", outcome[0])
+            self._tell(f"The report is in {outcome[0].parent}.", outcome[1])
+            self._open_report()
+
+        self.activity.run(partial(self._logic.validate, library, output), validated)
+
+    def _tell(self, outcome: str, details: str) -> None:
+        self.activity.say(outcome)
+        self.ui.detailsText.plainText = in_panel_terms(details)
+        self.ui.detailsText.show()
+
+    def _open_report(self) -> None:
+        report = self._logic.remembered("report") or ""
+        with self.activity.reporting():
+            if not (Path(report).is_file() and qt.QDesktopServices.openUrl(qt.QUrl.fromLocalFile(report))):
+                raise InputError(f"{report} could not be opened. It may have been moved or deleted.")

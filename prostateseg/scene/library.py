@@ -1,0 +1,65 @@
+"""A clinic's library of cases: adding to it, training on it, and validating. Each function starts a Job."""
+
+import shutil
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from prostateseg.errors import InputError
+from prostateseg.io.output import atomic, check_target
+from prostateseg.scene import segments, volumes
+from prostateseg.scene.job import Job
+from prostateseg.scene.review_state import state_of
+
+
+def add_case(segmentation: Any, library: str | Path, **callbacks: Any) -> Job:
+    """Copy the scan and its reviewed organs. The job's result is the new case's folder, and those organs."""
+    volume, masks, windows = segments.volume_of(segmentation), {}, {}
+    for organ, segment_id in segments.structure_ids(segmentation).items():
+        window, mask = segments.read_mask(segmentation, segment_id, volume)
+        if mask.any() and state_of(segmentation, segment_id) == "reviewed":
+            masks[organ], windows[organ] = mask, [(span.start, span.stop) for span in window]
+    if not masks:
+        raise InputError("No structure is marked as reviewed. A model should learn only from checked contours.")
+
+    def collect(folder: Path, name: str) -> tuple[Path, list[str]]:
+        if Path(library, name).exists():
+            raise InputError(f"This scan is in the library already, as {name}. To replace it, delete that folder.")
+        return _publish(folder / name, Path(library, name)), list(masks)
+
+    arguments = {"source": volumes.source_of(volume), "windows": windows}
+    arrays = {"voxels": volumes.voxels_of(volume), **masks}
+    return Job("write_case", arguments, collect, arrays=arrays, **callbacks)
+
+
+def train(cohort: dict[str, Any], output: str | Path, force: bool = False, **callbacks: Any) -> Job:
+    """`cohort` has the modality, the library and the names file. The job's result is an account of the training."""
+    check_target(output, force=force)
+
+    def collect(folder: Path, account: str) -> str:
+        with atomic(output, force=force) as temporary:
+            shutil.copyfile(folder / "model.npz", temporary)
+        return account
+
+    return Job("train", cohort, collect, **callbacks)
+
+
+def validate(cohort: dict[str, Any], output: str | Path, **callbacks: Any) -> Job:
+    """Leave-one-patient-out. The job's result is the report's path, in a new folder in `output`, and its summary."""
+    report = Path(output, f"validation-{datetime.now():%Y-%m-%d-%H%M%S}", "report.html")
+    check_target(report)
+
+    def collect(folder: Path, summary: str) -> tuple[Path, str]:
+        _publish(folder / "validation", report.parent)
+        return report, summary
+
+    return Job("validate", cohort, collect, **callbacks)
+
+
+def _publish(source: Path, target: Path) -> Path:
+    """Copy a folder whole or not at all."""
+    partial = target.with_name(f".partial-{target.name}")
+    try:
+        return Path(shutil.copytree(source, partial, dirs_exist_ok=True)).rename(target)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
