@@ -1,36 +1,63 @@
 """A rounded organ's shape as its radius in every direction. Models keep these, and click correction reads them."""
 
+from collections.abc import Mapping
+from functools import cache
+from itertools import permutations, product
+
 import numpy as np
+import SimpleITK as sitk
 from scipy import ndimage
 
 from .grid import Grid, bounds
+from .model import Model
 from .structures import BLADDER, PROSTATE
 
 ROUNDED = (PROSTATE.name, BLADDER.name)
-RAY_STEP_MM = 0.5
+_RAY_STEP_MM = 0.5
+_MOST_CASES = 50
 
 
-def spread_directions(count: int) -> np.ndarray:
-    """Unit vectors spread evenly over the sphere, along a golden-angle spiral."""
-    turn, height = np.arange(count) * np.pi * (3 - np.sqrt(5)), 1 - (2 * np.arange(count) + 1) / count
-    ring = np.sqrt(1 - height**2)
-    return np.column_stack([ring * np.cos(turn), ring * np.sin(turn), height])
+def _cube_directions(cells: int) -> np.ndarray:
+    """Unit vectors through a cube's faces at equal angles. Swapping or flipping axes only puts them in another order."""
+    across = np.tan((np.arange(cells) - (cells - 1) / 2) / cells * np.pi / 2)
+    vectors = np.array([np.roll(v, turn) for turn in range(3) for v in product((-1, 1), across, across)])
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
-DIRECTIONS = spread_directions(300)  # part of the model format
+DIRECTIONS = _cube_directions(7)  # along the array's (z, y, x) axes; part of the model format
 
 
 def measure(mask: np.ndarray, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
     """The centroid of a mask that is not empty, and how many millimetres of it lie along each of the DIRECTIONS."""
     window = bounds(mask)
     mask, grid = mask[window], grid.crop(window)
-    centre_mm = grid.points_mm(np.argwhere(mask).mean(axis=0))
-    steps_mm = np.arange(RAY_STEP_MM / 2, np.linalg.norm(grid.corners_mm() - centre_mm, axis=1).max(), RAY_STEP_MM)
-    indices = grid.indices_zyx(centre_mm + DIRECTIONS[:, None] * steps_mm[:, None])
+    centre = np.argwhere(mask).mean(axis=0)
+    centre_mm = grid.points_mm(centre)
+    longest_mm = np.linalg.norm(grid.corners_mm() - centre_mm, axis=1).max() + grid.spacing_mm.max()
+    steps_mm = np.arange(_RAY_STEP_MM / 2, longest_mm, _RAY_STEP_MM)
+    indices = centre + DIRECTIONS[:, None] * steps_mm[:, None] / grid.spacing_mm[::-1]
     inside = ndimage.map_coordinates(np.pad(mask, 1), np.moveaxis(indices + 1, -1, 0), np.float32, order=1)
-    return centre_mm, np.maximum(inside.sum(axis=1), 1) * RAY_STEP_MM
+    return centre_mm, np.maximum(inside.sum(axis=1), 1) * _RAY_STEP_MM
 
 
-def record(organ: str, mask: np.ndarray, grid: Grid) -> dict[str, np.ndarray]:
-    """What a training case's record keeps of one organ for click correction."""
-    return {f"{organ}/radii_mm": measure(mask, grid)[1].astype(np.float32)} if organ in ROUNDED and mask.any() else {}
+def record(masks: Mapping[str, sitk.Image]) -> dict[str, np.ndarray]:
+    """What a training case's record keeps for click correction. Masks are by structure name, on any grid."""
+    found = {}
+    for organ in (organ for organ in ROUNDED if organ in masks):
+        if (mask := sitk.GetArrayViewFromImage(masks[organ]) != 0).any():
+            found[f"{organ}/radii_mm"] = measure(mask, Grid.of(masks[organ]))[1].astype(np.float16)
+    return found
+
+
+def known_shapes(model: Model, organ: str) -> np.ndarray:
+    """The radii of the model's cases, a row each. A site's cases take the place of the simulated ones as they come."""
+    key = f"{organ}/radii_mm"
+    shapes = [each[key] for each in (*model.simulated, *model.site) if key in each]
+    return np.array(shapes[-max(_MOST_CASES, len(model.site)) :], np.float32).reshape(-1, len(DIRECTIONS))
+
+
+@cache
+def turns() -> np.ndarray:
+    """The order of the DIRECTIONS under each of the 48 ways to swap and flip axes."""
+    ways = product(permutations(range(3)), product((1, -1), repeat=3))
+    return np.array([((DIRECTIONS[:, order] * signs) @ DIRECTIONS.T).argmax(axis=1) for order, signs in ways])
