@@ -57,12 +57,22 @@ def geometry_flags(scan: Scan, result: Result) -> list[Flag]:
         message = "The file does not say which way the patient lies. Check that left and right are not exchanged."
         flags.append(Flag("no_orientation", message))
 
+    steps_mm = np.diff(scan.slice_levels_mm())
+    if np.ptp(steps_mm) > 2 * POSITION_TOLERANCE_MM:
+        check_gaps(scan, result.labels)
+        message = (
+            f"The slices are unevenly spaced, from {steps_mm.min():.3g} to {steps_mm.max():.3g} mm apart. "
+            "Check that none is missing, and review the contours beside the gaps."
+        )
+        flags.append(Flag("slice_gap", message))
+    return flags
+
+
+def check_gaps(scan: Scan, label_map: sitk.Image) -> None:
     levels_mm = scan.slice_levels_mm()
     steps_mm = np.diff(levels_mm)
-    if len(steps_mm) < 2 or np.ptp(steps_mm) <= 2 * POSITION_TOLERANCE_MM:
-        return flags
     usual_mm = np.quantile(steps_mm, 0.5, method="lower")
-    labels, planes_mm = sitk.GetArrayViewFromImage(result.labels), scan.grid_levels_mm()
+    labels, planes_mm = sitk.GetArrayViewFromImage(label_map), scan.grid_levels_mm()
     reach_mm = scan.image.GetSpacing()[2] / 2  # an organ that reaches a gap's edge may go on inside it
     for gap in np.flatnonzero(steps_mm > 2 * usual_mm + POSITION_TOLERANCE_MM):
         low_mm, high_mm = levels_mm[gap : gap + 2]
@@ -72,8 +82,3 @@ def geometry_flags(scan: Scan, result: Result) -> list[Flag]:
                 f"Slices are missing: a gap of {steps_mm[gap]:.3g} mm, where the usual spacing is {usual_mm:.3g} mm, "
                 f"runs through {', '.join(organs)}. Export the whole series again."
             )
-    message = (
-        f"The slices are unevenly spaced, from {steps_mm.min():.3g} to {steps_mm.max():.3g} mm apart. "
-        "Check that none is missing, and review the contours beside the gaps."
-    )
-    return [*flags, Flag("slice_gap", message)]

@@ -32,7 +32,8 @@ class Structure:
 def name_key(name: str) -> str:
     """A name without the case, accents, spacing and punctuation that vary between the people who type it."""
     letters = "".join(c for c in unicodedata.normalize("NFKD", name.casefold()) if unicodedata.category(c) != "Mn")
-    return re.sub(r"[\s_\-.,()\[\]\u200b\ufeff]", "", letters)
+    # A leading underscore stays: it is TG-263's mark for a structure that only serves the optimiser.
+    return re.sub(r"(?!^_)[\s_\-.,()\[\]\u200b\ufeff]", "", letters)
 
 
 def _words(text: str) -> tuple[str, ...]:
@@ -40,17 +41,17 @@ def _words(text: str) -> tuple[str, ...]:
 
 
 def _femur_names(sides: str) -> tuple[str, ...]:
-    pairs = product(FEMORAL_HEAD_NAMES + _WHOLE_FEMUR_NAMES, sides.split())
+    pairs = product(_FEMUR_NAMES, sides.split())
     return tuple(name for bone, side in pairs for name in (f"{bone}_{side}", f"{side}_{bone}"))
 
 
-# Names that tell of a definition, so that training can notice a cohort that mixes them.
+# These tell of a definition, so training can notice a cohort that mixes them with the rectum's other names.
 ANORECTUM_NAMES = _words("anorectum anorektum retto_ano ano_retto anorrecto recto_ano rectum_anus rectum_anal_canal")
-FEMORAL_HEAD_NAMES = _words(
-    "femur_head femoral_head fem_head head_of_femur hof femurkopf hüftkopf hueftkopf tête_fémorale testa_femorale "
-    "testa_femore cabeza_femoral cabeça_femoral femurkop heupkop caput_femoris"
+_FEMUR_NAMES = _words(
+    "femur femore proximal_femur femur_head femoral_head fem_head head_of_femur hof femurkopf hüftkopf hueftkopf "
+    "tête_fémorale tête_fem testa_femorale testa_femore cabeza_femoral cabeza_femur cabeça_femoral femurkop heupkop "
+    "caput_femoris caput_fem"
 )
-_WHOLE_FEMUR_NAMES = _words("femur femore proximal_femur")
 _FEMUR = "The solid proximal femur, trochanters included, down to the bottom of the ischial tuberosities"
 _FEMUR_CODE = ("71341001", "Femur")  # the contour is more than the head, and Slicer's lists have no femoral head
 
@@ -89,7 +90,10 @@ FEMUR_LEFT = Structure(
     _FEMUR,
     _FEMUR_CODE,
     ("7771000", "Left"),
-    _femur_names("l lt left li links linker g gauche sx sn sin sinistro sinistra izq izquierdo izquierda esq esquerda"),
+    _femur_names(
+        "l lt left li links linker g gauche sx sn sin sinistro sinistra izq izda izdo izquierdo izquierda esq esquerda "
+        "esquerdo"
+    ),
 )
 FEMUR_RIGHT = Structure(
     5,
@@ -98,7 +102,10 @@ FEMUR_RIGHT = Structure(
     _FEMUR,
     _FEMUR_CODE,
     ("24028007", "Right"),
-    _femur_names("r rt right re rechts rechter d droit droite dx ds des destro destra der derecho derecha dir direita"),
+    _femur_names(
+        "r rt right re rechts rechter d droit droite dx dxt ds des destro destra der dcha dcho derecho derecha dir "
+        "direita direito"
+    ),
 )
 
 STRUCTURES = (PROSTATE, RECTUM, BLADDER, FEMUR_LEFT, FEMUR_RIGHT)

@@ -1,26 +1,30 @@
 """Case folders as they lie: one image with its masks, or a DICOM series with its RTSTRUCT."""
 
 import os
-import secrets
 import shutil
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import SimpleITK as sitk
 
 from prostateseg.errors import InputError
 from prostateseg.grid import Grid
-from prostateseg.io.formats import AnyPath, files_in, is_dicom, read_small, stem_of, subfolders
-from prostateseg.io.images import SCAN_STEMS, likely_scans, read_scan, volume_files, with_spacing
-from prostateseg.io.labels import choose_some, read_contents
+from prostateseg.io.formats import AnyPath, files_in, is_dicom, read_small, subfolders
+from prostateseg.io.images import is_named_as_scan, likely_scans, read_scan, volume_files, with_spacing
+from prostateseg.io.labels import label_map, read_organs
 from prostateseg.io.names import Names
+from prostateseg.io.output import partial_beside
 from prostateseg.io.rois import digest, painted
 from prostateseg.io.volumes import write_volume
-from prostateseg.scan import Scan
+from prostateseg.scan import Scan, check_gaps
+from prostateseg.structures import name_key
 
 PATIENT_FILE = "patient.txt"
+_MASK_FOLDERS = ("masks", "labels", "structures", "contours", "segmentations", "rois")
+_MOST_SKIPPED = 0.3  # of the slices between an organ's ends; contouring every second one skips nearly half
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,12 @@ def read_case(
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. A case is a folder that holds a scan and its contours.")
     scan = read_case_scan(folder, modality=modality)
-    organs, notes = choose_some(read_contents(folder, scan, names), names, folder)
+    organs, notes, _ = read_organs(folder, scan, names)
+    for organ in [organ for organ, roi in organs.items() if _skips_slices(roi.mask)]:
+        notes.append(f"No {organ.name}: {organs.pop(organ).name!r} skips slices. Interpolate it, and export it again.")
+    if not organs:
+        raise InputError(" ".join([f"{folder} has no whole organ.", *notes]))
+    check_gaps(scan, label_map(organs, scan))
     masks = {organ.name: painted([(1, roi.mask)], Grid.of(scan.image)) for organ, roi in organs.items()}
     if outside := [name for name, mask in masks.items() if not sitk.GetArrayViewFromImage(mask).any()]:
         raise InputError(f"In {folder}, the {outside[0]} lies outside the scan.")
@@ -54,6 +63,11 @@ def read_case(
             mask.CopyInformation(scan.image)
     chosen = {organ.name: roi.name for organ, roi in organs.items()}
     return Case(Path(os.path.normpath(folder.absolute())).name, patient_key(scan, folder), scan, masks, chosen, notes)
+
+
+def _skips_slices(mask: sitk.Image) -> bool:
+    voxels = sitk.GetArrayViewFromImage(mask)
+    return any(np.mean(~voxels.any(axis=across)) > _MOST_SKIPPED for across in ((1, 2), (0, 2), (0, 1)))
 
 
 def read_case_scan(folder: AnyPath, *, modality: str | None = None, spacing_mm: Sequence[float] | None = None) -> Scan:
@@ -76,7 +90,7 @@ def write_case(
 ) -> None:
     """Make a case folder, whole or not at all. One that holds anything is never replaced."""
     folder = Path(folder)
-    partial = folder.with_name(f".partial-{secrets.token_hex(6)}")
+    partial = partial_beside(folder)
     try:
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise InputError(f"{folder} exists. Give the case another name.")
@@ -109,66 +123,84 @@ def find_cases(paths: Iterable[AnyPath]) -> list[Path]:
 
 
 def find_scans(paths: Iterable[AnyPath]) -> list[Path]:
-    """What to contour in a cohort: its case folders, and each image of a folder that holds only images."""
-    scans = []
-    for case in find_cases(paths):
+    """What to contour in a cohort: its case folders, and each image that lies loose among images or cases."""
+    scans, cases = [], find_cases(paths)
+    above = {parent for case in cases for parent in case.parents}
+    for case in cases:
         images = likely_scans(case) if case.is_dir() else []
-        is_pile = len(images) > 1 and len(images) == len(volume_files(case))
+        is_pile = images and (case in above or 1 < len(images) == len(volume_files(case)))
         scans += images if is_pile else [case]
     return scans
 
 
 @dataclass(frozen=True)
 class _Part:
-    """A folder that is a case or, lacking a scan, may belong to the case beside it."""
+    """A folder that is a case or, lacking a scan or contours, may make one with the folders beside it."""
 
     folder: Path
-    has_scan: bool
-    has_rtstruct: bool = False
-    patients: frozenset[str] = frozenset()
+    has_scan: bool = False
+    has_contours: bool = False
+    patients: frozenset[str] = frozenset()  # of its DICOM files
+    scan_is_named: bool = False  # an image file of another name may yet be a mask
 
 
 def _find(folder: Path, top: bool = False) -> list[_Part]:
     try:
-        own = _own_part(folder)
-        if own and own.has_scan and not own.patients and not any(map(_holds_named_scan, subfolders(folder))):
-            return [own]  # an image, whose masks may be in folders below it
-        below = [part for child in subfolders(folder) for part in _find(child)]
+        own, found = _own_part(folder), {child: _find(child) for child in subfolders(folder)}
     except InputError:
-        return [_Part(folder, True)]  # reading it as a case will say what is wrong
+        return [_Part(folder, has_scan=True, has_contours=True)]  # reading it as a case will say what is wrong
+    below = [part for parts in found.values() for part in parts]
+    if own and own.has_scan and not any(_stands_apart(part, own) for part in below):
+        return [_joined(folder, [own, *below])]
     parts = [own, *below] if own else below
-    if not parts:
-        return []
-    scans, patients = sum(part.has_scan for part in parts), frozenset().union(*(part.patients for part in parts))
-    loose_rtstruct = any(part.has_rtstruct and not part.has_scan for part in parts)
-    one_case = len(patients) <= 1 and (scans == 1 or (scans > 1 and loose_rtstruct))
-    if len(parts) == 1 and (top or not patients):
-        return parts
-    if len(parts) == 1 or one_case:  # DICOM exports nest patient, study and series, and the outermost names the case
-        return [_Part(folder, scans > 0, any(part.has_rtstruct for part in parts), patients)]
-    # Beside several cases, a scout or a dose of the same patient is not a case of its own.
-    return [part for part in below if part.has_scan or part.has_rtstruct or len(patients) != 1] or parts
+    whole = _joined(folder, parts)
+    if _is_one_case(parts, whole.patients) and not (top and len(parts) == 1):
+        return [whole]  # DICOM exports nest patient, study and series, and the outermost folder names the case
+    if len(whole.patients) == 1:  # beside a patient's cases, a scout or a dose is not a case of its own
+        cases = [part for part in below if part.has_scan or part.has_contours]
+    else:  # in a cohort, a folder in which nothing can be read must not go unmentioned
+        cases = below + [_Part(child) for child, parts in found.items() if top and below and not parts]
+    if own and (own.has_scan or not cases):
+        cases.append(own)
+    return sorted(cases, key=lambda part: part.folder)
 
 
-def _holds_named_scan(folder: Path) -> bool:
-    """Whether a folder is a case in its own right, by the look of an image among masks."""
-    images = likely_scans(folder)
-    return len(images) == 1 and stem_of(images[0]).lower() in SCAN_STEMS
+def _stands_apart(part: _Part, above: _Part) -> bool:
+    """Whether a folder below a scan is a case in its own right, and not that scan's masks, source or other series."""
+    if part.patients and above.patients:
+        return part.patients != above.patients
+    return part.scan_is_named or (part.has_scan and not above.has_contours and not above.scan_is_named)
+
+
+def _joined(folder: Path, parts: list[_Part]) -> _Part:
+    patients = frozenset().union(*(part.patients for part in parts))
+    has_scan, has_contours = any(part.has_scan for part in parts), any(part.has_contours for part in parts)
+    return _Part(folder, has_scan, has_contours, patients, any(part.scan_is_named for part in parts))
+
+
+def _is_one_case(parts: list[_Part], patients: frozenset[str]) -> bool:
+    scans = sum(part.has_scan for part in parts)
+    some_whole = any(part.has_scan and part.has_contours for part in parts)
+    contours_apart = any(part.has_contours and not part.has_scan for part in parts) and not some_whole
+    if patients:
+        return len(patients) == 1 and (scans <= 1 or contours_apart)
+    return scans == 1 and contours_apart
 
 
 def _own_part(folder: Path) -> _Part | None:
     """What the files directly in a folder amount to."""
-    if dicom_files := [path for path in files_in(folder) if is_dicom(path) and path.name.upper() != "DICOMDIR"]:
-        from prostateseg.io.dicom_headers import read_header
+    parts = []
+    if images := volume_files(folder):
+        scans = [] if name_key(folder.name) in _MASK_FOLDERS else likely_scans(folder)
+        named = any(map(is_named_as_scan, scans))
+        parts.append(_Part(folder, bool(scans), len(images) > len(scans), scan_is_named=named))
+    for path in files_in(folder):
+        if is_dicom(path) and path.name.upper() != "DICOMDIR":
+            from prostateseg.io.dicom_headers import read_header
 
-        headers = []
-        for path in dicom_files:
-            headers.append(read_header(path))
-            if headers[-1].is_scan and len(headers) > 1:
-                break
-        has_scan, patients = (
-            any(h.is_scan for h in headers),
-            frozenset(h.text("PatientID") for h in headers if h.series),
-        )
-        return _Part(folder, has_scan, any(h.modality == "RTSTRUCT" for h in headers), patients)
-    return _Part(folder, bool(likely_scans(folder))) if volume_files(folder) else None
+            header = read_header(path)
+            patients = frozenset([header.text("PatientID")] if header.series else [])
+            parts.append(_Part(folder, header.is_scan, header.modality == "RTSTRUCT", patients))
+            if header.is_scan and header.series:
+                break  # the other slices would only say the same
+    return _joined(folder, parts) if parts else None

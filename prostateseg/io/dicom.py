@@ -27,6 +27,7 @@ from prostateseg.scan import Scan, Series
 _MODALITIES = {"ct": ("CT", "CT"), "trus": ("US", "ultrasound")}
 _SAME_PLACE_MM = 0.01
 _AXIAL = np.array([1.0, 0, 0, 0, 1, 0])
+_PRIVATE_VOLUME_GROUPS = (0x7FE1, 0x200D)  # GE's and Philips's
 _KEPT = """
     SpecificCharacterSet SOPClassUID Modality Manufacturer ManufacturerModelName
     PatientName PatientID IssuerOfPatientID PatientBirthDate PatientSex PatientPosition
@@ -46,7 +47,7 @@ class _Stack:
     axes: np.ndarray
     pixel_mm: np.ndarray
     spacing_known: bool
-    repeats: list[tuple[Frame, Frame]]  # frames that were left out, each with the one at its position
+    repeats: list[tuple[int, Frame]]  # frames that were left out, each with the index of the one at its position
 
 
 def read_dicom(
@@ -61,7 +62,7 @@ def read_dicom(
         headers = [given := read_header(path)]
         if given.is_scan and not _is_whole_volume(given):
             siblings = _headers(files_in(path.parent))
-            headers = [header for header in siblings if given.series.startswith(header.series)] or headers
+            headers = [header for header in siblings if _may_be_of(given.series, header)] or headers
     return _read(_choose(headers, path, series, modality, prefer_contoured))
 
 
@@ -81,6 +82,11 @@ def _headers(files: list[Path]) -> list[Header]:
         return len(start) < 132 and not start[:128].strip(b"\0") and (bool(start) or path.suffix.lower() == ".dcm")
 
     return [read_header(path) for path in files if is_dicom(path) or cut_in_preamble(path)]
+
+
+def _may_be_of(series: str, header: Header) -> bool:
+    """A file that breaks off early may not say, or not say in full, which series it is of."""
+    return series == header.series or (header.pixel_offset is None and series.startswith(header.series))
 
 
 def _is_whole_volume(header: Header) -> bool:
@@ -121,8 +127,8 @@ def _choose(
         )
 
     chosen = next(iter(candidates.values()), [])
-    for header in headers:  # a file that breaks off early may not say, or not say in full, which series it is of
-        ours = not chosen or (chosen[0].series.startswith(header.series) and not _is_whole_volume(chosen[0]))
+    for header in headers:
+        ours = not chosen or (_may_be_of(chosen[0].series, header) and not _is_whole_volume(chosen[0]))
         if header.is_scan and header.pixel_offset is None and ours and not _is_private_volume(header):
             raise damaged(header.path)
     if chosen:
@@ -134,9 +140,8 @@ def _choose(
 
 
 def _is_private_volume(header: Header) -> bool:
-    return header.modality == "US" and any(
-        tag.group in (0x7FE1, 0x200D) for tag in list(header.dataset.keys())
-    )  # GE, Philips
+    groups = {tag.group for tag in list(header.dataset.keys())}
+    return header.modality == "US" and not groups.isdisjoint(_PRIVATE_VOLUME_GROUPS)
 
 
 def _is_volume(group: list[Header]) -> bool:
@@ -163,16 +168,22 @@ def _listing(groups: dict[str, list[Header]]) -> str:
 
 def _read(frames: list[Frame]) -> Scan:
     stack = _stack(frames)
-    for pair in stack.repeats:
-        if not np.array_equal(*read_voxels(list(pair))):
-            first, second = (frame.header.path for frame in pair)
-            raise InputError(
-                f"{first} and {second} are different images at one position, as when a series holds several phases. "
-                "Export one phase."
-            )
-    voxels, grid = regular_voxels(read_voxels(stack.frames), stack.series.positions_mm, stack.axes, stack.pixel_mm)
+    voxels = read_voxels(stack.frames)
+    if stack.repeats:
+        _check_repeats(stack, voxels)
+    voxels, grid = regular_voxels(voxels, stack.series.positions_mm, stack.axes, stack.pixel_mm)
     files = tuple(dict.fromkeys(frame.header.path for frame in frames))
     return Scan(grid.image(voxels), stack.series, stack.spacing_known, stack.frames[0].axes is not None, files)
+
+
+def _check_repeats(stack: _Stack, voxels: np.ndarray) -> None:
+    repeated = read_voxels([frame for _, frame in stack.repeats])
+    for (k, frame), pixels in zip(stack.repeats, repeated, strict=True):
+        if not np.array_equal(pixels, voxels[k]):
+            raise InputError(
+                f"{stack.frames[k].header.path} and {frame.header.path} are different images at one position, as when "
+                "a series holds several phases. Export one phase."
+            )
 
 
 def _stack(frames: list[Frame]) -> _Stack:
@@ -197,11 +208,11 @@ def _stack(frames: list[Frame]) -> _Stack:
     repeats = []
     for n in np.argsort(positions_mm @ normal, kind="stable"):
         if kept and (positions_mm[n] - positions_mm[kept[-1]]) @ normal < _SAME_PLACE_MM:
-            repeats.append((frames[kept[-1]], frames[n]))
+            repeats.append((len(kept) - 1, frames[n]))
         else:
             kept.append(n)
     frames = [frames[n] for n in kept]
-    check_size(first.header.path.parent, (*first.shape[::-1], len(frames)))
+    check_size(first.header.path.parent, (*first.shape[::-1], len(frames) + len(repeats)))
     series = Series(
         positions_mm[kept],
         tuple(frame.header.text("SOPInstanceUID") for frame in frames),

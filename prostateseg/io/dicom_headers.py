@@ -26,18 +26,15 @@ MAKER = "prostateseg"  # the manufacturer of what we write
 RTSTRUCT_CLASS = _STORAGE + "481.3"
 _CENTIMETRES = 3  # as an ultrasound region codes its unit
 
-
-def quiet() -> warnings.catch_warnings:
-    """Keep pydicom's remarks on a vendor's departures from the standard off the user's terminal."""
-    return warnings.catch_warnings(action="ignore")
+# pydicom remarks on every vendor's departure from the standard. Catching that call by call is not safe in threads.
+warnings.filterwarnings("ignore", module="pydicom")
 
 
 @contextmanager
 def parsing(path: Path) -> Iterator[None]:
     """Turn whatever pydicom raises on a damaged file, which is nearly anything, into an error that names it."""
     try:
-        with quiet():
-            yield
+        yield
     except InputError:
         raise
     except Exception as error:

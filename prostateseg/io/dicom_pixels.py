@@ -1,6 +1,8 @@
 """The voxels of DICOM frames, each with its own rescaling."""
 
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,23 +17,33 @@ from prostateseg.io.volumes import itk_name
 _BYTE_ORDERS = {"": "<", ImplicitVRLittleEndian: "<", ExplicitVRLittleEndian: "<", ExplicitVRBigEndian: ">"}
 _AIR_HU, _LOWEST_HU, _HIGHEST_HU = -1000, -1024, 3071
 _INT16 = np.iinfo(np.int16)
+_THREADS = 4  # decoding and waiting on a network drive both leave Python free
 
 
 def read_voxels(frames: list[Frame]) -> np.ndarray:
     """The frames as (slice, row, column): int16, or float32 if any value needs it."""
-    by_file: dict[Path, list[int]] = defaultdict(list)
+    by_file: dict[Path, dict[int, Frame]] = defaultdict(dict)
     for k, frame in enumerate(frames):
-        by_file[frame.header.path].append(k)
-    voxels: np.ndarray = np.empty((len(frames), *frames[0].shape), np.int16)
-    for path, slices in by_file.items():
-        with parsing(path):
-            stored = _stored_values(frames[slices[0]])
-            for k in slices:
-                values = _rescaled(stored[frames[k].index], frames[k])
-                if voxels.dtype == np.int16 and not _fits_int16(values):
-                    voxels = voxels.astype(np.float32)
-                voxels[k] = values
+        by_file[frame.header.path][k] = frame
+    with ThreadPoolExecutor(_THREADS) as pool:
+        for kind in (np.int16, np.float32):
+            voxels = np.empty((len(frames), *frames[0].shape), kind)
+            if all(pool.map(partial(_fill, voxels), by_file.values())):
+                break
     return voxels
+
+
+def _fill(voxels: np.ndarray, frames: dict[int, Frame]) -> bool:
+    """Put one file's frames in their slices. False if the array's type cannot hold them."""
+    first = next(iter(frames.values()))
+    with parsing(first.header.path):
+        stored = _stored_values(first)
+        for k, frame in frames.items():
+            values = _rescaled(stored[frame.index], frame)
+            if voxels.dtype == np.int16 and not _fits_int16(values):
+                return False
+            voxels[k] = values
+    return True
 
 
 def _stored_values(frame: Frame) -> np.ndarray:

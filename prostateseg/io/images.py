@@ -1,7 +1,9 @@
 """Reading a scan from whatever the user points at."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -9,14 +11,15 @@ import SimpleITK as sitk
 
 from prostateseg.errors import InputError
 from prostateseg.grid import Grid
-from prostateseg.io.formats import PRIVATE_ULTRASOUND, VOLUME_SUFFIXES, AnyPath, files_in, is_dicom, stem_of, suffix_of
+from prostateseg.io.formats import PRIVATE_ULTRASOUND, VOLUME_SUFFIXES, AnyPath, files_in, is_dicom, role_of, suffix_of
 from prostateseg.io.volumes import as_3d, check_size, read_volume
 from prostateseg.scan import Scan
 from prostateseg.structures import name_key, structure_named
 
 _VENDOR_SUFFIXES = (".vol", ".v00", ".4dv", ".mvl")  # GE Kretz and Samsung
-SCAN_STEMS = ("image", "img", "imaging", "scan", "volume", "ct", "us", "trus", "ultrasound")
-LABEL_STEMS = ("labels", "label", "segmentation", "seg", "mask", "masks")
+_SCAN_STEMS = ("image", "img", "imaging", "scan", "volume", "ct", "us", "trus", "ultrasound")
+_LABEL_STEMS = ("labels", "label", "segmentation", "seg", "mask", "masks")
+_MOST_LISTED = 3
 
 
 def read_scan(
@@ -36,7 +39,7 @@ def read_scan(
     path = Path(path)
     if suffix_of(path) in VOLUME_SUFFIXES and not path.is_dir():
         scan = _read_file(path)
-    elif path.is_dir() and not any(map(is_dicom, files_in(path, nested=True))):
+    elif path.is_dir() and not _is_dicom_folder(path):
         scan = _read_file(scan_file_in(path))
     elif path.is_dir() or is_dicom(path):
         from prostateseg.io.dicom import read_dicom
@@ -57,27 +60,54 @@ def scan_of(image: sitk.Image, spacing_mm: Sequence[float] | None = None) -> Sca
     return scan if spacing_mm is None else with_spacing(scan, spacing_mm)
 
 
+def _is_dicom_folder(folder: Path) -> bool:
+    """Whether to look for the scan among a folder's DICOM files, which beside an image file may be only an RTSTRUCT."""
+    files = files_in(folder, nested=True)
+    if not any(map(is_dicom, files)):
+        return False
+    from prostateseg.io.dicom_headers import read_header
+
+    no_other = not any(suffix_of(path) in VOLUME_SUFFIXES for path in files)
+    return no_other or any(read_header(path).is_scan for path in files if is_dicom(path))
+
+
 def volume_files(folder: Path, *, nested: bool = False) -> list[Path]:
     return [path for path in files_in(folder, nested=nested) if suffix_of(path) in VOLUME_SUFFIXES]
 
 
-def likely_scans(folder: Path) -> list[Path]:
+def is_named_as_scan(path: Path) -> bool:
+    return name_key(role_of(path)) in _SCAN_STEMS and suffix_of(path) != ".seg.nrrd"
+
+
+def is_named_as_label_map(path: Path) -> bool:
+    """Whether a file's name says that it holds contours, and not of which structures."""
+    return name_key(role_of(path)) in _LABEL_STEMS or suffix_of(path) == ".seg.nrrd"
+
+
+def mask_name(path: Path) -> str:
+    """The structure's name in a file's, less words such as `mask` that tools add."""
+    return re.sub(r"(?i)^(mask|label|seg|struct)[_\- ]|[_\-. ](mask|label|seg)$", "", role_of(path))
+
+
+def likely_scans(folder: Path, *, nested: bool = False) -> list[Path]:
     """The image files in a folder that, by their names, are not masks."""
-    files = [path for path in volume_files(folder) if suffix_of(path) != ".seg.nrrd"]
-    named = [path for path in files if name_key(stem_of(path)) in SCAN_STEMS]
-    return named or [p for p in files if not structure_named(stem_of(p)) and name_key(stem_of(p)) not in LABEL_STEMS]
+    files = volume_files(folder, nested=nested)
+    named = [path for path in files if is_named_as_scan(path)]
+    return named or [path for path in files if not structure_named(mask_name(path)) and not is_named_as_label_map(path)]
 
 
 def scan_file_in(folder: Path) -> Path:
     """The one image among a folder's masks."""
     files = likely_scans(folder)
     if len(files) > 1:
-        files = [path for path in files if not _is_label_map(read_volume(path).image)]
+        files = list(islice((path for path in files if not _is_label_map(read_volume(path).image)), _MOST_LISTED))
+    files = files or [path for path in likely_scans(folder, nested=True) if path.parent != folder]
     if not files:
         raise InputError(f"{folder} holds no scan: no DICOM images, and no NIfTI, NRRD or MetaImage file but masks.")
     if len(files) > 1:
+        listed = ", ".join(str(path.relative_to(folder)) for path in files[:_MOST_LISTED])
         raise InputError(
-            f"{folder} holds several images: {', '.join(path.name for path in files)}. "
+            f"{folder} holds several images, such as {listed}. "
             "Give one file, or name the scan image.nii.gz, image.nrrd or image.mha."
         )
     return files[0]
@@ -112,6 +142,7 @@ def with_spacing(scan: Scan, spacing_mm: Sequence[float]) -> Scan:
         raise InputError(f"The spacing must be three positive numbers of millimetres, not {list(spacing_mm)}.")
     before = Grid.of(scan.image)
     if not np.allclose(before.spacing_mm, spacing_mm, rtol=1e-4):
+        scan = replace(scan, image=sitk.Image(scan.image))  # the caller's scan stays as it is
         scan.image.SetSpacing([float(step) for step in spacing_mm])
         if scan.series:  # the slices are no longer where their files say, so no RTSTRUCT can refer to them
             positions_mm = Grid.of(scan.image).points_mm(before.indices_zyx(scan.series.positions_mm))

@@ -10,7 +10,8 @@ import SimpleITK as sitk
 
 from prostateseg.errors import InputError
 from prostateseg.grid import Grid
-from prostateseg.io.formats import AnyPath, stem_of, suffix_of
+from prostateseg.io.formats import AnyPath, suffix_of
+from prostateseg.io.images import mask_name
 from prostateseg.io.names import Names
 from prostateseg.io.rois import Contents, Roi, StoredRoi, check_made_on, cropped, organ_masks, series_key
 from prostateseg.io.volumes import Volume, read_volume, write_volume
@@ -33,10 +34,6 @@ def write_label_map(
     write_volume(path, labels, {key: note}, force=force, inputs=scan.files)
 
 
-def is_ours(volume: Volume) -> bool:
-    return _note(volume) is not None
-
-
 def read_label_map(path: Path, volume: Volume, scan: Scan, names: Names) -> Contents:
     """A map of our label values; or one organ's mask, if the file has that organ's name and a single value."""
     note = _note(volume)
@@ -57,12 +54,6 @@ def read_label_map(path: Path, volume: Volume, scan: Scan, names: Names) -> Cont
     flags = [Flag(code, f"Flagged when it was contoured: {code.replace('_', ' ')}.") for code in codes]
     rois = [StoredRoi(s.name, partial(Roi, s.name, mask, s.colour, organ=s), s) for s, mask in masks.items()]
     return Contents(rois, flags)
-
-
-def mask_name(path: Path) -> str:
-    """The structure's name in a file's, less the folder's name and words such as `mask` that tools add."""
-    name = stem_of(path).removeprefix(path.parent.name + "_")
-    return re.sub(r"(?i)^(mask|label|seg|struct)[_\- ]|[_\-. ](mask|label|seg)$", "", name)
 
 
 def stored_mask(path: Path, scan: Scan) -> StoredRoi:

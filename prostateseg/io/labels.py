@@ -2,23 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import SimpleITK as sitk
 
 from prostateseg.errors import InputError
 from prostateseg.grid import Grid
-from prostateseg.io.formats import VOLUME_SUFFIXES, AnyPath, files_in, is_dicom, label_suffix, stem_of, suffix_of
-from prostateseg.io.images import LABEL_STEMS, volume_files
+from prostateseg.io.formats import VOLUME_SUFFIXES, AnyPath, files_in, is_dicom, label_suffix, suffix_of
+from prostateseg.io.images import is_named_as_label_map
 from prostateseg.io.label_maps import read_label_map, stored_mask, write_label_map
-from prostateseg.io.names import Names, choose
+from prostateseg.io.names import Names, candidates, choose
 from prostateseg.io.output import check_target
-from prostateseg.io.rois import Contents, Roi, organ_masks, painted, referable_series
+from prostateseg.io.rois import Contents, Roi, StoredRoi, organ_masks, painted, referable_series
 from prostateseg.io.segmentation import is_segmentation, read_segmentation, write_segmentation
 from prostateseg.io.volumes import read_volume
 from prostateseg.result import Flag, Result
 from prostateseg.scan import Scan
-from prostateseg.structures import STRUCTURES, Structure, name_key
+from prostateseg.structures import STRUCTURES, Structure
 
 
 def read_labels(path: AnyPath, scan: Scan, names: Names | None = None) -> sitk.Image:
@@ -27,9 +28,8 @@ def read_labels(path: AnyPath, scan: Scan, names: Names | None = None) -> sitk.I
 
 
 def read_labels_and_flags(path: AnyPath, scan: Scan, names: Names | None = None) -> tuple[sitk.Image, list[Flag]]:
-    contents = read_contents(Path(path), scan, names or Names())
-    organs, _ = choose_some(contents, names or Names(), path)
-    return _label_map(organs, scan), list(contents.flags)
+    organs, _, flags = read_organs(Path(path), scan, names or Names())
+    return label_map(organs, scan), flags
 
 
 def check_format(path: AnyPath, scan: Scan | None = None) -> None:
@@ -67,25 +67,28 @@ def convert_labels(
     names: Names | None = None,
     corrected: dict[Structure, sitk.Image] | None = None,
 ) -> list[str]:
-    """Copy contours and flags to another format, and return the names of those that it has no place for.
+    """Copy contours and flags to another format, and return the names of the structures that were left out.
 
-    A `.seg.nrrd` or an RTSTRUCT keeps every structure, overlaps included; a label map holds only our organs.
-    `corrected` masks take the place of those organs' own.
+    A `.seg.nrrd` or an RTSTRUCT keeps every structure that has a volume, overlaps included; a label map holds only
+    our organs. `corrected` masks take the place of those organs' own.
     """
     check_format(target, scan)
-    check_target(target, force=force, inputs=[source])
     names = names or Names()
     contents = read_contents(Path(source), scan, names)
+    check_target(target, force=force, inputs=[source, *{stored.file for stored in contents.rois}])
     is_label_map = suffix_of(target) not in (".seg.nrrd", ".dcm")
-    organs, _ = (choose_some if is_label_map else _choose_if_clear)(contents, names, source)
-    taken = {roi.name for roi in organs.values()}
-    others = [roi for stored in contents.rois if stored.name not in taken and (roi := stored.read())]
+    if is_label_map:
+        taken, _ = _choose_some(contents, names, source)
+    else:  # every structure is kept anyway, so two of one organ need no choosing: both keep their own names
+        found = {organ: candidates(contents.rois, organ, names) for organ in STRUCTURES}
+        taken = {organ: stored[0] for organ, stored in found.items() if len(stored) == 1}
+    organs, others = _read_all(taken), [stored for stored in contents.rois if stored not in taken.values()]
     for organ, mask in (corrected or {}).items():
         before = organs.get(organ) or Roi(organ.name, mask, organ.colour)
-        organs[organ] = replace(before, mask=mask, algorithm="SEMIAUTOMATIC")
+        organs[organ] = replace(before, mask=mask, polygons_mm=(), algorithm="SEMIAUTOMATIC")
     if is_label_map:
-        write_label_map(target, scan, _label_map(organs, scan), flags=contents.flags, force=force)
-        return [roi.name for roi in others]
+        write_label_map(target, scan, label_map(organs, scan), flags=contents.flags, force=force)
+        return [stored.name for stored in others]
     rois = [
         replace(
             roi,
@@ -96,14 +99,44 @@ def convert_labels(
         )
         for organ, roi in organs.items()
     ]
-    _write_rois(target, scan, rois + others, contents.flags, force)
-    return []
+    _write_rois(target, scan, [*rois, *filter(None, (stored.read() for stored in others))], contents.flags, force)
+    return [stored.name for stored in others if not stored.read()]
 
 
 def read_contents(path: Path, scan: Scan, names: Names) -> Contents:
     """All that a file or folder of contours offers, once it is known to belong to this scan."""
-    if path.is_dir():
-        return _read_folder(path, scan, names)
+    parts = _read_folder(path, scan, names) if path.is_dir() else {path: _read_file(path, scan, names)}
+    rois = [replace(roi, file=file, read=cache(roi.read)) for file, part in parts.items() for roi in part.rois]
+    return Contents(rois, [flag for part in parts.values() for flag in part.flags])
+
+
+def read_organs(path: Path, scan: Scan, names: Names) -> tuple[dict[Structure, Roi], list[str], list[Flag]]:
+    """Our organs in a file or folder of contours, notes on those that are missing, and the flags that came along."""
+    contents = read_contents(path, scan, names)
+    taken, notes = _choose_some(contents, names, path)
+    return _read_all(taken), notes, list(contents.flags)
+
+
+def label_map(organs: dict[Structure, Roi], scan: Scan) -> sitk.Image:
+    return painted([(organ.label, roi.mask) for organ, roi in organs.items()], Grid.of(scan.image))
+
+
+def _choose_some(contents: Contents, names: Names, source: AnyPath) -> tuple[dict[Structure, StoredRoi], list[str]]:
+    organs, notes = choose(contents.rois, names, source)
+    if not organs:
+        offered = ", ".join(repr(roi.name) for roi in contents.rois[:30])
+        raise InputError(
+            f"{source} has no contour of {', '.join(structure.name for structure in STRUCTURES)}."
+            + (f" It offers {offered}. If they are there by other names, give a names file." if offered else "")
+        )
+    return organs, notes
+
+
+def _read_all(taken: dict[Structure, StoredRoi]) -> dict[Structure, Roi]:
+    return {organ: roi for organ, stored in taken.items() if (roi := stored.read())}
+
+
+def _read_file(path: Path, scan: Scan, names: Names) -> Contents:
     if suffix_of(path) in VOLUME_SUFFIXES:
         volume = read_volume(path)
         if is_segmentation(volume):
@@ -116,43 +149,19 @@ def read_contents(path: Path, scan: Scan, names: Names) -> Contents:
     return read_rtstruct(path, scan)
 
 
-def choose_some(contents: Contents, names: Names, source: AnyPath) -> tuple[dict[Structure, Roi], list[str]]:
-    organs, notes = choose(contents.rois, names, source)
-    if not organs:
-        offered = ", ".join(repr(roi.name) for roi in contents.rois[:30])
-        raise InputError(
-            f"{source} has no contour of {', '.join(structure.name for structure in STRUCTURES)}."
-            + (f" It offers {offered}. If they are there by other names, give a names file." if offered else "")
-        )
-    return organs, notes
-
-
-def _choose_if_clear(contents: Contents, names: Names, source: AnyPath) -> tuple[dict[Structure, Roi], list[str]]:
-    """Where every structure is kept anyway, two of one organ need no choosing: both keep their own names."""
-    organs = [names.structure(roi.name) for roi in contents.rois]
-    clear = [roi for roi, organ in zip(contents.rois, organs, strict=True) if not organ or organs.count(organ) == 1]
-    listed = {name_key(alias) for aliases in names.aliases.values() for alias in aliases}
-    return choose([roi for roi in contents.rois if roi in clear or name_key(roi.name) in listed], names, source)
-
-
-def _read_folder(folder: Path, scan: Scan, names: Names) -> Contents:
+def _read_folder(folder: Path, scan: Scan, names: Names) -> dict[Path, Contents]:
     scan_files = {path.resolve() for path in scan.files}
-    parts = []
-    for path in volume_files(folder, nested=True):
-        if suffix_of(path) == ".seg.nrrd" or name_key(stem_of(path)) in LABEL_STEMS:
-            parts.append(read_contents(path, scan, names))
-        elif path.resolve() not in scan_files:
-            parts.append(Contents([stored_mask(path, scan)]))
-    others = [path for path in files_in(folder, nested=True) if path.resolve() not in scan_files]
-    if dicom_files := list(filter(is_dicom, others)):
-        from prostateseg.io.rtstruct_read import read_rtstructs_among
+    files = [path for path in files_in(folder, nested=True) if path.resolve() not in scan_files]
+    parts = {
+        path: _read_file(path, scan, names) if is_named_as_label_map(path) else Contents([stored_mask(path, scan)])
+        for path in files
+        if suffix_of(path) in VOLUME_SUFFIXES
+    }
+    if dicom_files := list(filter(is_dicom, files)):
+        from prostateseg.io.rtstruct_read import rtstructs_among
 
-        parts += read_rtstructs_among(dicom_files, scan)
-    return Contents([roi for part in parts for roi in part.rois], [flag for part in parts for flag in part.flags])
-
-
-def _label_map(organs: dict[Structure, Roi], scan: Scan) -> sitk.Image:
-    return painted([(organ.label, roi.mask) for organ, roi in organs.items()], Grid.of(scan.image))
+        parts |= {path: _read_file(path, scan, names) for path in rtstructs_among(dicom_files, scan)}
+    return parts
 
 
 def _write_rois(path: AnyPath, scan: Scan, rois: Sequence[Roi], flags: Sequence[Flag], force: bool) -> None:

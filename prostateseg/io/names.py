@@ -1,14 +1,19 @@
 """Which of a clinic's structures is which organ, and the names file that settles it."""
 
 import csv
+import io
+import locale
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
+from itertools import zip_longest
 from pathlib import Path
 
 from prostateseg.errors import InputError
 from prostateseg.io.formats import AnyPath, read_small
-from prostateseg.io.rois import Roi, StoredRoi
+from prostateseg.io.rois import StoredRoi
 from prostateseg.structures import (
     ANORECTUM_NAMES,
     RECTUM,
@@ -20,8 +25,11 @@ from prostateseg.structures import (
 )
 
 _ORGAN_HEADINGS = {"organ", "organs", "structure", "structures", "tg263"}
-_COLOUR_HEADINGS = {"colour", "color", "colours", "colors", "rgb"}
+_LIST_HEADINGS = {"names", "aliases", "synonyms"}
+_COLOUR_HEADINGS = {"colour", "color", "colours", "colors", "rgb", "r", "g", "b", "red", "green", "blue"}
 _NOTE_HEADINGS = {"note", "notes", "comment", "comments", "remark", "remarks", "description"}
+_TYPED_ROW = re.compile(r"^([^,;|\t:=\r\n]+)[:=](.*)", re.MULTILINE)  # as in `Prostate = CTV, CTV_p`
+_LOOKS_LIKE_COLOUR = re.compile(r"#\w+|(rgb)?[\d\s,;()]+")
 
 
 @dataclass(frozen=True)
@@ -43,25 +51,36 @@ class Names:
         return next(listed, None) or structure_named(name)
 
 
-def choose(stored: Sequence[StoredRoi], names: Names, source: AnyPath) -> tuple[dict[Structure, Roi], list[str]]:
+def candidates(stored: Sequence[StoredRoi], structure: Structure, names: Names) -> list[StoredRoi]:
+    """The regions that have a volume and the best claim to be an organ."""
+    filled = ([roi for roi in rank if roi.read()] for rank in _ranks(stored, structure, names))
+    return next(filter(None, filled), [])
+
+
+def _ranks(stored: Sequence[StoredRoi], structure: Structure, names: Names) -> Iterator[list[StoredRoi]]:
+    for alias in names.aliases.get(structure.name, ()):
+        yield [roi for roi in stored if roi.name == alias]
+        yield [roi for roi in stored if name_key(roi.name) == name_key(alias)]
+    yield [roi for roi in stored if names.structure(roi.name) == structure and not roi.is_ptv]
+    yield [roi for roi in stored if roi.organ == structure and not names.structure(roi.name)]
+
+
+def choose(stored: Sequence[StoredRoi], names: Names, source: AnyPath) -> tuple[dict[Structure, StoredRoi], list[str]]:
     """The region to take for each organ, and a note on each organ that had only look-alikes. Refuses ambiguity."""
     chosen, notes = {}, []
     for structure in STRUCTURES:
-        aliases = names.aliases.get(structure.name, ())
-        ranks = [[roi for roi in stored if name_key(roi.name) == name_key(alias)] for alias in aliases]
-        ranks.append([roi for roi in stored if names.structure(roi.name) == structure and not roi.is_ptv])
-        ranks.append([roi for roi in stored if roi.organ == structure and not names.structure(roi.name)])
-        filled = ([roi for offered in rank if (roi := offered.read())] for rank in ranks)
-        found = next(filter(None, filled), [])
+        found = candidates(stored, structure, names)
         if len(found) > 1:
+            several_files = len({roi.file for roi in found}) > 1
+            listed = ", ".join(repr(roi.name) + several_files * f" in {roi.file.name}" for roi in found)
             raise InputError(
-                f"In {source}, several structures could be the {structure.name}: {_listed(roi.name for roi in found)}. "
-                "Say which in a names file (--names), or rename the others."
+                f"In {source}, several structures could be the {structure.name}: {listed}. "
+                f"Say which in a names file (--names), or {'remove' if several_files else 'rename'} the others."
             )
         if found:
             chosen[structure] = found[0]
-        elif empty := [roi.name for rank in ranks for roi in rank]:
-            notes.append(f"No {structure.name}: {_listed(empty[:1])} is empty.")
+        elif empty := [roi.name for rank in _ranks(stored, structure, names) for roi in rank]:
+            notes.append(f"No {structure.name}: {empty[0]!r} is empty.")
         elif alike := [roi.name for roi in stored if _resembles(roi.name, structure)]:
             notes.append(f"No {structure.name}: passed over {_listed(alike)}. To use one, list it in a names file.")
     return chosen, notes
@@ -93,64 +112,75 @@ def read_names(path: AnyPath) -> Names:
     """Read a table whose rows give an organ, the clinic's names for it and, if wanted, a colour."""
     aliases: dict[str, tuple[str, ...]] = {}
     owners: dict[str, Structure] = {}
-    colours, headings = {}, []
-    for line, cells in enumerate(_rows(Path(path)), 1):
-        filled, keys = [cell for cell in cells if cell], [name_key(cell) for cell in cells]
-        if not filled or filled[0].startswith("#"):
-            continue
-        if len(filled) > 1 and _ORGAN_HEADINGS.intersection(keys):
-            headings = keys
-            continue
-        column = next((n for n, key in enumerate(headings) if key in _ORGAN_HEADINGS), cells.index(filled[0]))
-        organ = cells[column] if column < len(cells) else ""
-        structure = structure_named(organ)
-        if structure is None:
-            if not owners and not headings and not any(map(structure_named, cells)):
-                continue  # a title, or headings in the clinic's own words
-            raise InputError(
-                f"{path}, line {line}: {organ!r} is not an organ. Each row gives one of "
-                f"{', '.join(s.name for s in STRUCTURES)}, then the clinic's names for it."
-            )
-        owners.setdefault(name_key(structure.name), structure)
-        for index, cell in enumerate(cells):
-            heading = headings[index] if index < len(headings) else ""
-            if index == column or not cell or heading in _NOTE_HEADINGS:
+    colours = {}
+    for where, structure, cells in _organ_rows(Path(path)):
+        shades = [cell for heading, cell in cells if heading in _COLOUR_HEADINGS or _LOOKS_LIKE_COLOUR.fullmatch(cell)]
+        if shades:
+            colours[structure.name] = _colour(" ".join(shades), where)
+        for heading, cell in cells:
+            if cell in shades or heading in _NOTE_HEADINGS:
                 continue
-            if heading in _COLOUR_HEADINGS or re.fullmatch(r"#\w+|[\d\s,;()]+", cell):
-                colours[structure.name] = _colour(cell, f"{path}, line {line}")
-            elif owners.setdefault(name_key(cell), structure) != structure:
-                raise InputError(f"{path}, line {line}: {cell!r} already names the {owners[name_key(cell)].name}.")
-            else:
-                aliases[structure.name] = (*aliases.get(structure.name, ()), cell)
+            for name in filter(None, re.split(" ?[,;] ?", cell)) if heading in _LIST_HEADINGS else [cell]:
+                owner = owners.setdefault(name_key(name), structure_named(name) or structure)
+                if owner != structure:
+                    raise InputError(f"{where}: {name!r} already names the {owner.name}.")
+                aliases[structure.name] = (*aliases.get(structure.name, ()), name)
     if not aliases and not colours:
         raise InputError(f"{path} names no organ. Each row gives an organ, then its names, as in: Prostate,CTV_prost")
     return Names(aliases, colours)
 
 
+def _organ_rows(path: Path) -> Iterator[tuple[str, Structure, list[tuple[str, str]]]]:
+    """Where each row is, its organ, and its other cells that are filled, with their headings."""
+    headings: list[str] = []
+    begun = False
+    for line, cells in enumerate(_rows(path), 1):
+        filled, keys = [cell for cell in cells if cell], [name_key(cell) for cell in cells]
+        if not filled or filled[0].startswith("#"):
+            continue
+        if len(filled) > 1 and _ORGAN_HEADINGS.intersection(keys):
+            headings, begun = keys, True
+            continue
+        column = next((n for n, key in enumerate(headings) if key in _ORGAN_HEADINGS), cells.index(filled[0]))
+        organ = cells[column] if column < len(cells) else ""
+        if structure := structure_named(organ):
+            begun, row = True, enumerate(zip_longest(headings, cells, fillvalue=""))
+            yield f"{path}, line {line}", structure, [pair for n, pair in row if pair[1] and n != column]
+        elif begun or any(map(_may_mean_an_organ, filled)):  # else it is a title, or headings in the clinic's words
+            raise InputError(
+                f"{path}, line {line}: {organ!r} is not an organ. Each row gives one of "
+                f"{', '.join(s.name for s in STRUCTURES)}, then the clinic's names for it."
+            )
+
+
+def _may_mean_an_organ(cell: str) -> bool:
+    known = [name_key(name) for structure in STRUCTURES for name in (structure.name, *structure.synonyms)]
+    return bool(get_close_matches(name_key(cell), known, 1, 0.8))
+
+
 def _rows(path: Path) -> list[list[str]]:
-    content = read_small(path, "a names file", 1)
-    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise InputError(f"{path} is a workbook. Save it as CSV.")
     from charset_normalizer import from_bytes
 
-    text = from_bytes(content, threshold=1.0, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    lines = str(text or "").splitlines()
+    content = read_small(path, "a names file", 1)
+    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"{")):
+        raise InputError(f"{path} is a workbook, a document or JSON. Save it as CSV.")
+    code_page = locale.getencoding() if sys.platform == "win32" else "cp1252"  # of Excel's plain CSV
+    text = str(from_bytes(content, threshold=1.0, cp_isolation=["utf_8", "utf_16", code_page]).best() or "")
+    text = _TYPED_ROW.sub(lambda row: f"{row[1]},{row[2].replace(';', ',')}", text)
     try:
-        tables = [
-            [[" ".join(cell.split()) for cell in row] for row in csv.reader(lines, delimiter=d, skipinitialspace=True)]
-            for d in "\t;,|=:"
-        ]
+        tables = [list(csv.reader(io.StringIO(text, None), delimiter=d, skipinitialspace=True)) for d in "\t;,|"]
     except csv.Error as error:
         raise InputError(f"{path} is not a table. Save it as CSV.") from error
     # The separator is the one that sets organs apart in the most rows.
-    return max(tables, key=lambda rows: sum(len(row) > 1 and any(map(structure_named, row)) for row in rows))
+    rows = max(tables, key=lambda rows: sum(len(row) > 1 and any(map(structure_named, row)) for row in rows))
+    return [[" ".join(cell.split()) for cell in row] for row in rows]
 
 
 def _colour(text: str, where: str) -> Colour:
     if digits := re.fullmatch(r"#?([0-9a-fA-F]{6})", text):
         values = list(bytes.fromhex(digits[1]))
     else:
-        values = [int(value) for value in re.findall(r"\d{1,4}", text)] if re.fullmatch(r"[\d\s,;()]+", text) else []
+        values = [int(value) for value in re.findall(r"\d{1,4}", text)] if _LOOKS_LIKE_COLOUR.fullmatch(text) else []
     if len(values) != 3 or max(values) > 255:
-        raise InputError(f"{where}: {text!r} is not a colour. Write it in one cell, as #E65046 or 230 80 70.")
+        raise InputError(f"{where}: {text!r} is not a colour. Write it as #E65046 or 230 80 70.")
     return values[0], values[1], values[2]

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage
 
-_SMOOTHING_PIXELS = 1.0
+_SMOOTHING_PIXELS = 1.3
+_SMOOTHED_FROM_PIXELS = 20  # a smaller piece, such as a seed or a catheter, would melt away
+_BORDER_PIXELS = 3
 _MARGIN = 0.08  # how far from one half a pixel's level stays, which keeps the outline clear of its centre
 
 
@@ -18,11 +20,9 @@ def trace(mask: np.ndarray) -> list[np.ndarray]:
     pieces, _ = ndimage.label(mask)
     polygons = []
     for number, window in enumerate(ndimage.find_objects(pieces), 1):
-        piece = np.pad(pieces[window] == number, 2)
-        level = ndimage.gaussian_filter(piece.astype(np.float32), _SMOOTHING_PIXELS, mode="constant")
-        level = np.where(piece, np.maximum(level, 0.5 + _MARGIN), np.minimum(level, 0.5 - _MARGIN))
-        outer, *holes = sorted(_loops(level), key=lambda loop: -abs(_area(loop)))
-        polygons.append(_with_keyholes(outer, holes) + np.array([window[1].start - 2, window[0].start - 2]))
+        piece = np.pad(pieces[window] == number, _BORDER_PIXELS)
+        outer, *holes = sorted(_loops(_smooth_level(piece)), key=lambda loop: -abs(_area(loop)))
+        polygons.append(_with_keyholes(outer, holes) + np.array([window[1].start, window[0].start]) - _BORDER_PIXELS)
     return polygons
 
 
@@ -40,6 +40,17 @@ def fill(polygons: Sequence[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
     crossings = np.zeros((shape[0], shape[1] + 1), bool)
     np.logical_xor.at(crossings, (rows, columns), True)
     return np.logical_xor.accumulate(crossings, axis=1)[:, :-1]
+
+
+def _smooth_level(piece: np.ndarray) -> np.ndarray:
+    """Above one half on the piece's pixels and below it on all others."""
+    level = piece.astype(np.float32)
+    if level.sum() < _SMOOTHED_FROM_PIXELS:
+        return level
+    level = ndimage.gaussian_filter(level, _SMOOTHING_PIXELS, mode="constant")
+    # Blurring shrinks whatever is convex. Adding back what a second blurring takes away undoes that (Tukey's twicing).
+    level += level - ndimage.gaussian_filter(level, _SMOOTHING_PIXELS, mode="constant")
+    return np.where(piece, np.maximum(level, 0.5 + _MARGIN), np.minimum(level, 0.5 - _MARGIN))
 
 
 def _loops(level: np.ndarray) -> list[np.ndarray]:

@@ -2,12 +2,16 @@
 
 import os
 import secrets
+import shutil
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from prostateseg.errors import InputError
 from prostateseg.io.formats import AnyPath, is_dicom, suffix_of
+
+_ABANDONED_AFTER_S = 3600
 
 
 def check_target(path: AnyPath, *, force: bool = False, inputs: Iterable[AnyPath | None] = ()) -> None:
@@ -40,13 +44,22 @@ def _is_part_of(path: Path, source: Path) -> bool:
     return read_header(path).modality != "RTSTRUCT"
 
 
+def partial_beside(path: Path, suffix: str = "") -> Path:
+    """A hidden name under which to write. Any that a killed process left there long ago is removed."""
+    for leftover in path.parent.glob(".partial-" + "[0-9a-f]" * 12 + "*"):
+        with suppress(OSError):
+            if time.time() - leftover.stat().st_mtime > _ABANDONED_AFTER_S:
+                shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
+    return path.with_name(f".partial-{secrets.token_hex(6)}{suffix}")
+
+
 @contextmanager
 def atomic(path: AnyPath, *, force: bool = False, inputs: Iterable[AnyPath | None] = ()) -> Iterator[Path]:
     """Give a temporary path with the same extension, which becomes `path` if the block ends without an error."""
     path = Path(path)
     check_target(path, force=force, inputs=inputs)
     # The extension is in lower case because ITK takes X.MHA to mean X.mhd and X.raw.
-    temporary = path.with_name(f".partial-{secrets.token_hex(6)}{suffix_of(path)}")
+    temporary = partial_beside(path, suffix_of(path))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield temporary

@@ -9,7 +9,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from prostateseg.errors import InputError
-from prostateseg.grid import Grid
+from prostateseg.grid import Grid, bounds
 from prostateseg.io.volumes import Volume
 from prostateseg.result import Flag
 from prostateseg.scan import Scan, Series
@@ -27,6 +27,7 @@ class Roi:
     algorithm: str = ""  # "AUTOMATIC", "SEMIAUTOMATIC", "MANUAL", or unknown
     organ: Structure | None = None  # which of ours it is, where the name does not say
     kind: str = ""  # DICOM's interpreted type, such as "PTV"; our organs are "ORGAN" unless it is given
+    polygons_mm: Sequence[np.ndarray] = ()  # as an RTSTRUCT had them, so that they can be passed on untouched
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,10 @@ class StoredRoi:
     """A region that a file offers. Most are never wanted, so their masks are made on demand."""
 
     name: str
-    read: Callable[[], Roi | None]  # None if it is empty
+    read: Callable[[], Roi | None]  # None if it has no volume on the scan
     organ: Structure | None = None  # known only where prostateseg wrote it
     is_ptv: bool = False
+    file: Path = Path()
 
 
 @dataclass(frozen=True)
@@ -73,13 +75,7 @@ def referable_series(scan: Scan) -> Series:
 
 def bounding_window(voxels: np.ndarray) -> tuple[slice, ...] | None:
     """The slices that hold all that is not zero."""
-    window: tuple[slice, ...] = ()
-    for axis in range(3):
-        used = np.flatnonzero(voxels[window].any(axis=tuple(other for other in range(3) if other != axis)))
-        if not len(used):
-            return None
-        window += (slice(int(used[0]), int(used[-1]) + 1),)
-    return window
+    return bounds(voxels) if voxels.any() else None
 
 
 def cropped(voxels: np.ndarray, grid: Grid) -> sitk.Image | None:

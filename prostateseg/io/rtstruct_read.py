@@ -18,7 +18,7 @@ from prostateseg.io.outlines import fill
 from prostateseg.io.rois import GREY, Contents, Roi, StoredRoi, cropped
 from prostateseg.result import Flag
 from prostateseg.scan import POSITION_TOLERANCE_MM, Scan
-from prostateseg.structures import BY_NAME, Structure
+from prostateseg.structures import STRUCTURES, Structure
 
 MAX_MB = 1000
 _CONTOUR_DATA, _UNDEFINED_LENGTH = 0x30060050, 0xFFFFFFFF
@@ -27,8 +27,10 @@ _FLAG = re.compile(r"^\[(\w+) ?(\w+)?\] ?(.*?)\r?$", re.MULTILINE)
 
 def read_rtstruct(path: Path, scan: Scan) -> Contents:
     header = read_header(path)
+    if not header.modality:
+        raise damaged(path)
     if header.modality != "RTSTRUCT":
-        raise InputError(f"{path} is DICOM {header.modality}, not an RTSTRUCT.") if header.modality else damaged(path)
+        raise InputError(f"{path} is DICOM {header.modality}, not an RTSTRUCT.")
     if path.stat().st_size > MAX_MB * 10**6:
         raise InputError(f"{path} is too large for an RTSTRUCT: the limit is {MAX_MB} MB.")
     with parsing(path):
@@ -41,29 +43,45 @@ def read_rtstruct(path: Path, scan: Scan) -> Contents:
             raise _of_another_series(path)
         # By number, because RayStation leaves empty regions out of the contour list.
         shapes = {int(item.ReferencedROINumber): item for item in dataset.ROIContourSequence}
-        kinds = {
-            int(item.ReferencedROINumber): item.get("RTROIInterpretedType")
-            for item in dataset.RTROIObservationsSequence
-        }
+        observations = {int(item.ReferencedROINumber): item for item in dataset.RTROIObservationsSequence}
         ours = dataset.get("Manufacturer") == MAKER
         rois = []
-        for entry in dataset.StructureSetROISequence:
+        for entry in _in_frame_of(scan, dataset.StructureSetROISequence):
             name, number = Header(path, entry).text("ROIName"), int(entry.ROINumber)
-            organ = BY_NAME.get(re.split(r"[:\r]", entry.get("ROIDescription") or "")[0]) if ours else None
-            kind = str(kinds.get(number) or "")
+            observation = observations.get(number, Dataset())
+            organ, kind = (
+                _coded_organ(observation) if ours else None,
+                str(observation.get("RTROIInterpretedType") or ""),
+            )
             read = partial(_read_roi, path, scan, name, entry, shapes.get(number, Dataset()), organ, kind)
             rois.append(StoredRoi(name, read, organ, is_ptv=kind == "PTV"))
         lines = _FLAG.findall(dataset.get("StructureSetDescription") or "") if ours else []
         return Contents(rois, [Flag(code, message, structure or None) for code, structure, message in lines])
 
 
-def read_rtstructs_among(files: Sequence[Path], scan: Scan) -> list[Contents]:
-    """The structure sets of this scan. Refuses if there are some, and all are of other scans."""
+def rtstructs_among(files: Sequence[Path], scan: Scan) -> list[Path]:
+    """The structure sets of this scan, each once. Refuses if there are some, and all are of other scans."""
     headers = {h.text("SOPInstanceUID"): h for h in map(read_header, files) if h.modality == "RTSTRUCT"}.values()
-    matching = [header for header in headers if not referenced_series(header) or _belongs(header, scan)]
+    matching = [header.path for header in headers if not referenced_series(header) or _belongs(header, scan)]
     if headers and not matching:
         raise _of_another_series(next(iter(headers)).path)
-    return [read_rtstruct(header.path, scan) for header in matching]
+    return matching
+
+
+def _in_frame_of(scan: Scan, entries: Sequence[Dataset]) -> Sequence[Dataset]:
+    """Where a structure set spans several frames of reference, only the scan's has coordinates that mean anything."""
+    frame = scan.series.header.get("FrameOfReferenceUID") if scan.series else None
+    return [entry for entry in entries if frame and entry.get("ReferencedFrameOfReferenceUID") == frame] or entries
+
+
+def _coded_organ(observation: Dataset) -> Structure | None:
+    """How an organ that we wrote is known again under a clinic's own name."""
+    codes = [
+        code.CodeValue
+        for kind in observation.get("RTROIIdentificationCodeSequence", [])
+        for code in (kind, *kind.get("SegmentedPropertyTypeModifierCodeSequence", []))
+    ]
+    return next((s for s in STRUCTURES if codes == [code[0] for code in (s.code, s.side) if code]), None)
 
 
 def _of_another_series(path: Path) -> InputError:
@@ -99,7 +117,9 @@ def _read_roi(
         description = _FLAG.sub("", entry.get("ROIDescription") or "").strip()
         algorithm = str(entry.get("ROIGenerationAlgorithm") or "")
     mask = _rasterised(polygons_mm, scan, f"In {path}, {name!r}") if polygons_mm else None
-    return None if mask is None else Roi(name, mask, (red, green, blue), description, algorithm, organ, kind)
+    if mask is None:
+        return None
+    return Roi(name, mask, (red, green, blue), description, algorithm, organ, kind, polygons_mm)
 
 
 def _points_mm(contour: Dataset) -> np.ndarray:
@@ -123,10 +143,14 @@ def _rasterised(polygons_mm: list[np.ndarray], scan: Scan, subject: str) -> sitk
     apart_mm = np.abs(slices_mm[:, None] - contoured_mm)
     window = grid.window(np.concatenate(polygons_mm), np.diff(slices_mm).max())
     part = grid.crop(window)
+    within = (contoured_mm > slices_mm[0] - 1) & (contoured_mm < slices_mm[-1] + 1)
+    if scan.series is None:  # then nothing else ties the contours to the scan
+        if not (min(part.shape) and within.any()):
+            raise InputError(f"{subject} lies outside the scan. Give the scan that it was drawn on.")
+        if np.median(apart_mm.min(axis=0)[within]) > POSITION_TOLERANCE_MM:
+            raise InputError(f"{subject} does not lie on the scan's slices. Give the scan that it was drawn on.")
     if not min(part.shape):
-        raise InputError(f"{subject} lies outside the scan. Give the scan that it was drawn on.")
-    if scan.series is None and np.median(apart_mm.min(axis=0)) > POSITION_TOLERANCE_MM:
-        raise InputError(f"{subject} does not lie on the scan's slices. Give the scan that it was drawn on.")
+        return None
 
     reach_mm = np.minimum(np.diff(slices_mm, prepend=-np.inf), np.diff(slices_mm, append=np.inf)) / 2
     bare_mm = slices_mm[apart_mm.min(axis=1) > reach_mm + 1e-6]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
+from pydicom import dcmwrite
 from pydicom.dataelem import DataElement
 from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.uid import ImplicitVRLittleEndian, generate_uid
@@ -16,7 +17,7 @@ from scipy import ndimage
 from prostateseg import __version__
 from prostateseg.errors import InputError
 from prostateseg.grid import Grid
-from prostateseg.io.dicom_headers import MAKER, RTSTRUCT_CLASS, quiet
+from prostateseg.io.dicom_headers import MAKER, RTSTRUCT_CLASS
 from prostateseg.io.formats import AnyPath
 from prostateseg.io.outlines import trace
 from prostateseg.io.output import atomic
@@ -24,8 +25,6 @@ from prostateseg.io.rois import Roi, bounding_window, placed, referable_series
 from prostateseg.result import Flag
 from prostateseg.scan import Scan, Series
 from prostateseg.structures import structure_named
-
-__all__ = ["Roi", "write_rtstruct"]
 
 _NOTICE = "Research software, not a medical device. Review every contour before use."
 _IMPLEMENTATION_UID = "2.25.308037522899076344265673381593886958451"
@@ -57,7 +56,7 @@ def write_rtstruct(
     `scan.series.instance_uids`, and its geometry is not used.
     """
     series = referable_series(scan)
-    with atomic(path, force=force, inputs=scan.files) as temporary, quiet():
+    with atomic(path, force=force, inputs=scan.files) as temporary:
         names = _roi_names(rois)
         dataset = _structure_set(series, flags, [*names, *(roi.description for roi in rois)])
         for number, (roi, name) in enumerate(zip(rois, names, strict=True), 1):
@@ -66,13 +65,16 @@ def write_rtstruct(
         if not any("ContourSequence" in item for item in dataset.ROIContourSequence):
             raise InputError(f"There are no contours on the scan's slices to write to {path}.")
         dataset.preamble = bytes(128)
-        dataset.is_little_endian = dataset.is_implicit_VR = True  # pydicom 2 does not take them from the file's meta
-        dataset.save_as(temporary, write_like_original=False)
+        dcmwrite(temporary, dataset)
 
 
 def _polygons_mm(roi: Roi, scan: Scan, by_slice: bool) -> Iterator[tuple[int, np.ndarray]]:
     """Each polygon of a region, with the number of its slice."""
     grid, positions_mm = Grid.of(scan.image), referable_series(scan).positions_mm
+    if roi.polygons_mm:
+        levels_mm, normal = scan.slice_levels_mm(), scan.normal
+        yield from ((int(np.abs(levels_mm - points[0] @ normal).argmin()), points) for points in roi.polygons_mm)
+        return
     if by_slice:
         whole = sitk.GetArrayViewFromImage(roi.mask)
         if len(whole) != len(positions_mm):
@@ -166,6 +168,8 @@ def _structure_set(series: Series, flags: Sequence[Flag], texts: list[str]) -> D
     )
     dataset.file_meta = FileMetaDataset(
         _item(
+            FileMetaInformationGroupLength=0,  # which pydicom fills in
+            FileMetaInformationVersion=b"\0\1",
             MediaStorageSOPClassUID=RTSTRUCT_CLASS,
             MediaStorageSOPInstanceUID=dataset.SOPInstanceUID,
             TransferSyntaxUID=ImplicitVRLittleEndian,
@@ -186,14 +190,12 @@ def _described(text: str, flags: Sequence[Flag]) -> str:
     """The text, then a line for each flag. Where they do not all fit, each gives up its last words."""
     lines = [f"[{flag.code}{' ' + flag.structure if flag.structure else ''}] {flag.message}" for flag in flags]
     lines = [unicodedata.normalize("NFKD", line.translate(_PLAIN)).encode("ascii", "ignore").decode() for line in lines]
-    text, width = _cut(text, _LONG_TEXT // 2), _LONG_TEXT
-    while (
-        len(joined := "\r\n".join([text, *(shorten(line, width, placeholder="...") for line in lines)]).encode())
-        > _LONG_TEXT
-        and width > 30
-    ):
-        width -= 10
-    return _cut(joined.decode(), _LONG_TEXT)
+    text = _cut(text, _LONG_TEXT // 2)
+    for width in range(_LONG_TEXT, 30, -10):
+        joined = "\r\n".join([text, *(shorten(line, width, placeholder="...") for line in lines)])
+        if len(joined.encode()) <= _LONG_TEXT:
+            break
+    return _cut(joined, _LONG_TEXT)
 
 
 def _contour(series: Series, k: int, points_mm: np.ndarray) -> Dataset:
@@ -216,15 +218,12 @@ def _add_roi(
     dataset: Dataset, number: int, name: str, roi: Roi, contours: list[Dataset], flags: Sequence[Flag]
 ) -> None:
     organ = roi.organ or structure_named(roi.name)
-    description = roi.description
-    if organ and not description.startswith(organ.name):  # so that it is known again under a clinic's own name
-        description = f"{organ.name}: {description}" if description else organ.name
     own_flags = [flag for flag in flags if organ and flag.structure == organ.name]
     entry = _item(
         ROINumber=number,
         ReferencedFrameOfReferenceUID=dataset.FrameOfReferenceUID,
         ROIName=name,
-        ROIDescription=_described(description, own_flags),
+        ROIDescription=_described(roi.description, own_flags),
         ROIGenerationAlgorithm=roi.algorithm,
     )
     shape = _item(ReferencedROINumber=number, ROIDisplayColor=[int(value) for value in roi.colour])

@@ -22,6 +22,7 @@ from prostateseg.io.output import atomic
 
 MAX_VOXELS = 10**9  # two and a half whole-body scans of 512 × 512 × 1500
 _MM_PER_UNIT = {"m": 1000.0, "cm": 10.0, "mm": 1.0, "um": 0.001, "": 1.0}
+_PATIENT_SPACES = ("left", "right", "ras", "las", "lps")  # how NRRD's names for them begin
 _CHUNK_BYTES = 1 << 22
 
 
@@ -109,6 +110,7 @@ def write_volume(
 ) -> None:
     """Write the voxels, the geometry and these keys, and nothing else that the image carries."""
     image = sitk.Image(image)
+    image.MakeUnique()  # or the caller's image would lose its keys too
     for key in image.GetMetaDataKeys():
         image.EraseMetaData(key)
     for key, value in (keys or {}).items():
@@ -183,14 +185,21 @@ def _nifti_header(path: Path) -> _Header:
             raise ValueError
         lead = raw + file.read(max(int(offset), 352) - 348)
     qform_code, sform_code, *numbers = struct.unpack_from(order + "2h18f", raw, 252)
+    sform = np.reshape(numbers[6:], (3, 4))
     if qform_code > 0 and sform_code > 0:
         from_qform = _qform(numbers[:3], numbers[3:6], np.multiply(spacing, [1, 1, -1 if handedness < 0 else 1]))
-        reach = np.abs(from_qform - np.reshape(numbers[6:], (3, 4))) @ [*size, 1]
-        if not reach.max() <= max(np.abs(spacing)):
+        if not (np.abs(from_qform - sform) @ [*size, 1]).max() <= max(np.abs(spacing)):
             raise InputError(
                 f"{path} holds two positions that disagree (its qform and sform), so it could be read mirrored or "
                 "shifted. Convert it from DICOM again, or give the DICOM series."
             )
+    elif (
+        sform_code > 0 and all(spacing) and not np.allclose(np.linalg.norm(sform[:, :3], axis=0), np.abs(spacing), 0.01)
+    ):
+        raise InputError(
+            f"{path} holds two voxel sizes that disagree (its pixdim and sform). Convert it from DICOM again, or give "
+            "the DICOM series."
+        )
     return _Header(
         path,
         0 if compressed else len(lead),
@@ -232,7 +241,7 @@ def _nrrd_header(path: Path) -> _Header:
         0 if detached else length,
         encoding,
         spacing_known="space directions" in fields or len(re.findall(r"\S*\d\S*", fields.get("spacings", ""))) >= 3,
-        orientation_known="space directions" in fields and "space" in fields,
+        orientation_known="space directions" in fields and fields.get("space", "").lower().startswith(_PATIENT_SPACES),
         mm_per_unit=_MM_PER_UNIT[units.pop()],
     )
 

@@ -1,0 +1,155 @@
+"""Safe writing, and the small formats: models, points and results."""
+
+import json
+import os
+import pickle
+
+import numpy as np
+import pytest
+from io_phantoms import assert_same, ct, labels, refusal
+
+from prostateseg.errors import InputError
+from prostateseg.io import models
+from prostateseg.io.models import load_model, save_model
+from prostateseg.io.output import atomic, check_target
+from prostateseg.io.points import read_points
+from prostateseg.io.results import load_result, save_result
+from prostateseg.model import Model
+from prostateseg.result import Flag, Plane, Result
+
+WEIGHTS = np.random.default_rng(0).normal(size=(20, 10)).astype(np.float32)
+MODEL = Model("ct", {"net/weights": WEIGHTS}, ({"shape": WEIGHTS[0]},), ({}, {"shape": WEIGHTS[1]}), {"by": "Zoë"})
+
+
+def write(path, text, **options):
+    with atomic(path, **options) as temporary:
+        temporary.write_text(text)
+
+
+def test_a_file_is_replaced_only_by_force_and_keeps_its_permissions(tmp_path):
+    path = tmp_path / "new folder" / "a.txt"
+    write(path, "first")
+    path.chmod(0o600)
+    mode = path.stat().st_mode
+    assert "--force" in refusal(write, path, "second") and path.read_text() == "first"
+    write(path, "second", force=True)
+    assert (path.read_text(), path.stat().st_mode, list(path.parent.iterdir())) == ("second", mode, [path])
+
+
+@pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(28, "No space left on device")])
+def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(tmp_path, failure):
+    write(tmp_path / "a.txt", "first")
+    with pytest.raises((KeyboardInterrupt, InputError)), atomic(tmp_path / "a.txt", force=True) as temporary:
+        temporary.write_text("sec")
+        raise failure
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["first"]
+
+
+def test_a_file_that_appears_meanwhile_is_not_replaced(tmp_path):
+    with pytest.raises(InputError, match="exists"), atomic(tmp_path / "a.txt") as temporary:
+        temporary.write_text("ours")
+        (tmp_path / "a.txt").write_text("theirs")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["theirs"]
+
+
+def test_what_a_killed_process_left_is_removed_by_a_later_write(tmp_path):
+    old, in_use, users = (tmp_path / f".partial-{name}.dcm" for name in ("0123456789ab", "ba9876543210", "notes"))
+    for path in (old, in_use, users):
+        path.touch()
+    os.utime(old, (0, 0))
+    os.utime(users, (0, 0))
+    write(tmp_path / "a.txt", "text")
+    assert set(tmp_path.iterdir()) == {in_use, users, tmp_path / "a.txt"}
+
+
+def test_places_that_must_not_be_written(tmp_path):
+    source = tmp_path / "a.txt"
+    source.touch()
+    os.link(source, tmp_path / "same.txt")
+    assert "is an input" in refusal(check_target, tmp_path / "same.txt", force=True, inputs=[None, source])
+    assert "is a folder" in refusal(check_target, tmp_path, force=True)
+    assert "cannot be written" in refusal(check_target, source / "b.txt")
+
+
+def test_a_model_comes_back_and_can_be_sent_to_a_worker(tmp_path):
+    save_model(MODEL, tmp_path / "模型.npz")
+    model = pickle.loads(pickle.dumps(load_model(tmp_path / "模型.npz", "ct")))
+    assert model.provenance == MODEL.provenance and [list(record) for record in model.site] == [[], ["shape"]]
+    np.testing.assert_array_equal(model.shared["net/weights"], WEIGHTS)
+    np.testing.assert_array_equal(model.site[1]["shape"], WEIGHTS[1])
+    with np.load(tmp_path / "模型.npz", allow_pickle=False) as plain:
+        np.testing.assert_array_equal(plain["simulated0/shape"], WEIGHTS[0])
+
+
+def test_a_damaged_model_is_refused_or_is_still_exact(tmp_path):
+    path = tmp_path / "m.npz"
+    save_model(MODEL, path)
+    whole, refused = path.read_bytes(), 0
+    for at in range(0, len(whole), 5):
+        path.write_bytes(whole[:at])
+        assert str(path) in refusal(load_model, path, "ct")
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 0x11]) + whole[at + 1 :])
+        try:
+            model = load_model(path, "ct")
+        except InputError:
+            refused += 1
+        else:
+            np.testing.assert_array_equal(model.shared["net/weights"], WEIGHTS)
+            np.testing.assert_array_equal(model.site[1]["shape"], WEIGHTS[1])
+    assert refused > len(whole) / 10
+
+
+def test_a_file_that_is_not_this_kind_of_model_says_so(tmp_path, monkeypatch):
+    path = tmp_path / "m.npz"
+    np.savez(path, about=np.array({"format_version": 1}, object))
+    assert "not a prostateseg model" in refusal(load_model, path, "ct")
+    save_model(MODEL, path, force=True)
+    assert "is a CT model, and an ultrasound atlas is needed" in refusal(load_model, path, "trus")
+    monkeypatch.setattr(models, "FORMAT_VERSION", 0)
+    assert "later version" in refusal(load_model, path, "ct")
+    monkeypatch.setattr(models, "MAX_BYTES", 500)
+    assert "too large" in refusal(load_model, path, "ct")
+
+
+def markups(path, system="LPS", position=(1, 2, 3), encoding="utf-8", **fields):
+    points = [{"position": position}, {"position": [0, 0, 0], "positionStatus": "undefined"}]
+    path.write_text(
+        json.dumps({"markups": [{"coordinateSystem": system, "controlPoints": points, **fields}]}), encoding
+    )
+    return path
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_points_become_lps_millimetres(tmp_path, encoding):
+    path = tmp_path / "p.mrk.json"
+    assert read_points(markups(path, encoding=encoding)).tolist() == [[1, 2, 3]]
+    assert read_points(markups(path, "RAS", (1000, 2000, 3000), encoding, coordinateUnits="um")).tolist() == [
+        [-1, -2, 3]
+    ]
+
+
+def test_points_that_could_be_misplaced_are_refused(tmp_path):
+    path = tmp_path / "p.mrk.json"
+    assert "coordinateSystem" in refusal(read_points, markups(path, None))
+    assert "three numbers" in refusal(read_points, markups(path, position=(1, 2)))
+    assert "three numbers" in refusal(read_points, markups(path, position=(1, 2, float("nan"))))
+    assert "no placed points" in refusal(read_points, markups(path, controlPoints=[]))
+    path.write_text("# Markups fiducial file")
+    assert "line 1 is not JSON" in refusal(read_points, path)
+
+
+def test_a_result_comes_back_whole(tmp_path):
+    facts = {
+        "flags": [Flag("cut_off", "Cut – off", "Bladder")],
+        "confidence": {"Prostate": np.float32(0.5)},
+        "measurements": {"Prostate": {"volume_ml": 41.25}},
+        "planes": [Plane("Coccyx", (1, 2, 3), (0, -1, 0))],
+        "provenance": {"axes": "LPS"},
+    }
+    save_result(Result(labels(), "ct", bones=ct(), **facts), tmp_path)
+    result = load_result(tmp_path)
+    assert {name: getattr(result, name) for name in facts} == facts and result.uncertainty is None
+    assert_same(result.labels, labels())
+    assert_same(result.bones, ct())
+    (tmp_path / "result.json").write_text("{}")
+    assert "damaged" in refusal(load_result, tmp_path)

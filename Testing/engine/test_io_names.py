@@ -1,0 +1,137 @@
+import codecs
+from functools import partial
+from pathlib import Path
+
+import pytest
+from io_phantoms import refusal
+
+from prostateseg.io.names import Names, choose, mixed_definitions, read_names
+from prostateseg.io.rois import Roi, StoredRoi
+from prostateseg.structures import STRUCTURES, name_key, structure_named
+
+CLINIC = Names({"Prostate": ("CTV_Próstata", "CTV 78"), "Bladder": ("Harnblase_außen",)}, {"Prostate": (255, 128, 0)})
+ROWS = [["Prostate", "CTV_Próstata", "CTV 78", "#FF8000"], ["Bladder", "Harnblase_außen", "", ""]]
+
+
+def offered(*names, empty=(), ptv=()):
+    reader = {name: (lambda: None) if name in empty else partial(Roi, name, None) for name in names}
+    return [StoredRoi(name, reader[name], is_ptv=name in ptv) for name in names]
+
+
+def taken(stored, names=None):
+    return {organ.name: roi.name for organ, roi in choose(stored, names or Names(), "case")[0].items()}
+
+
+@pytest.fixture
+def names_file(tmp_path):
+    def write(content):
+        (tmp_path / "names.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / "names.csv"
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("organ", "names"),
+    [
+        ("Prostate", ["PROSTATE ", "prostata", "Próstata", "Glnd_Prostate", "Простата", "前立腺"]),
+        ("Rectum", ["Retto", "RettoAno", "ano-rectum", "Rektum"]),
+        ("Bladder", ["vescica", "urinary_bladder", "Vessie", "HARNBLASE"]),
+        ("Femur_Head_L", ["femoreSin", "FemoreSinistro", "Femoral Head Lt", "L femur", "Hüftkopf li.", "femur_left"]),
+        ("Femur_Head_R", ["femoreDes", "Femoral Head RT", "FemoralHead (Right)", "Tete femorale D"]),
+    ],
+)
+def test_names_match_across_case_spacing_and_languages(organ, names):
+    assert {structure_named(name).name for name in names} == {organ}
+
+
+def test_no_name_stands_for_two_organs():
+    keys = [key for organ in STRUCTURES for key in {name_key(name) for name in (organ.name, *organ.synonyms)}]
+    assert len(keys) == len(set(keys))
+
+
+def test_look_alikes_are_never_taken_but_are_mentioned():
+    alike = [
+        "Prostate_DL",
+        "PTV Prostate",
+        "Prostate+SV",
+        "optRectum",
+        "_Rectum",
+        "Rectum-PTV",
+        "Bladder wall",
+        "Femur",
+    ]
+    chosen, notes = choose(offered(*alike), Names(), "case")
+    assert chosen == {} and "'optRectum', '_Rectum'" in notes[1] and "names file" in notes[1]
+    assert taken(offered(*alike, "prostata", "Rectum")) == {"Prostate": "prostata", "Rectum": "Rectum"}
+    assert taken(offered("Prostate", ptv=["Prostate"])) == {}
+
+
+def test_an_empty_structure_is_missing_and_is_no_rival():
+    assert choose(offered("Rectum", empty=["Rectum"]), Names(), "case") == ({}, ["No Rectum: 'Rectum' is empty."])
+    assert taken(offered("Rectum", "Retto", empty=["Rectum"])) == {"Rectum": "Retto"}
+
+
+def test_ambiguity_lists_the_candidates_and_a_names_file_settles_it():
+    stored = offered("Retto", "RettoAno", "retto")
+    assert "'Retto', 'RettoAno', 'retto'. Say which in a names file" in refusal(taken, stored)
+    assert taken(stored, Names({"Rectum": ("absent", "RETTO ANO")})) == {"Rectum": "RettoAno"}
+    assert taken(stored, Names({"Rectum": ("retto",)})) == {"Rectum": "retto"}
+    in_two_files = [StoredRoi("Retto", stored[0].read, file=Path(name)) for name in ("a.dcm", "b.dcm")]
+    assert "'Retto' in a.dcm, 'Retto' in b.dcm" in refusal(taken, in_two_files)
+
+
+def test_a_cohort_that_mixes_rectums_is_noticed():
+    assert mixed_definitions([{"Rectum": "Retto"}, {"Rectum": "rectum"}, {}]) == []
+    (warning,) = mixed_definitions([{"Rectum": "Retto"}, {"Rectum": "RettoAno"}])
+    assert "'RettoAno' takes in the anal canal" in warning
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize(("separator", "ending"), [(",", "\n"), (";", "\r\n"), ("\t", "\r\n"), (", ", "\r")])
+def test_a_names_file_as_spreadsheets_save_it(names_file, encoding, separator, ending):
+    text = ending.join(separator.join(row) for row in [["Organ", "Name", "", "Colour"], *ROWS, [""] * 4])
+    mark = codecs.BOM_UTF16_BE if encoding == "utf-16-be" else b""
+    assert read_names(names_file(mark + text.encode(encoding))) == CLINIC
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("name", ["ü", "Äußere", "Tête", "Vessie_évidée", "Prostata_n°2", "Blære_ø", "CTV–2", "µ_à_ñ"])
+def test_the_shortest_file_with_one_accent_is_read_right(names_file, name, encoding):
+    for ending in ("", "\n"):
+        assert read_names(names_file(f"Bladder,{name}{ending}".encode(encoding))).aliases == {"Bladder": (name,)}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'sep=;\nNames\n\nOrgano;Nome;Altro;Colore\nprostata;"CTV_Próstata";CTV 78;255,128,0\nvescica;Harnblase_außen',
+        "# agreed in May\n  PROSTATE , CTV_Próstata ,CTV\u00a078, 255, 128, 0\n\nbladder,Harnblase_außen\n",
+        "Prostate = CTV_Próstata; CTV 78; #ff8000\nBladder: Harnblase_außen",
+        'Names,Notes,Structure,RGB\n"CTV_Próstata, CTV 78","two\nlines",Prostate,FF8000\nHarnblase_außen,,Bladder,',
+        ",Organ,Name,R,G,B\n,Prostate,CTV_Próstata,255,128,0\n,Bladder,Harnblase_außen,,,\n,Prostate,CTV 78",
+    ],
+)
+def test_a_names_file_as_people_write_it(names_file, text):
+    assert read_names(names_file(text)) == CLINIC
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("Prostrate,CTV\nRectum,R1", "line 1: 'Prostrate' is not an organ"),
+        ("CTV,Prostate", "line 1: 'CTV' is not an organ"),
+        ("Rectum,R1\nUrethra,U", "line 2: 'Urethra' is not an organ"),
+        ("Rectum,OAR\nBladder,oar", "line 2: 'oar' already names the Rectum"),
+        ("Prostate,Rectum\nprostata,retto", "line 1: 'Rectum' already names the Rectum"),
+        ("Rectum,R1,#12345", "line 1: '#12345' is not a colour"),
+        ("Rectum,R1,300 0 0", "not a colour"),
+        ("", "names no organ"),
+        (bytes(range(256)), "names"),
+        (b"PK\x03\x04", "Save it as CSV"),
+        ('{"Prostate": ["CTV"]}', "Save it as CSV"),
+        pytest.param("x" * 1_000_001, "too large", id="oversized"),
+    ],
+)
+def test_a_names_file_that_cannot_be_trusted_says_why(names_file, content, cause):
+    assert cause in refusal(read_names, names_file(content))
