@@ -67,7 +67,7 @@ def find_bones(image: sitk.Image, model: Model, centre_mm: np.ndarray | None = N
         np.stack([femur, p[Part.HIP_BONE] * left, p[Part.HIP_BONE] * ~left, p[Part.PUBIS], p[Part.SACRUM]])
     )
     values = np.array([b.label for b in (FEMURS, LEFT_PELVIS, RIGHT_PELVIS, FRONT_PELVIS, COCCYX)], np.uint8)
-    bone = p[1:].sum(axis=0)
+    bone = p[1 : Part.OTHER_BONE].sum(axis=0)
     labels = values[names] * ((bone > 0.5) | (bone > 0.1) & _bright_cluster(hu, bone > 0.001))
     _drop_specks(labels, grid)
     return Bones(frame, heads_mm, grid, hu, labels, femurs, _floor_mm(labels, hu, grid, frame))

@@ -72,7 +72,7 @@ def _expected_dice(probability: np.ndarray, surface: Surface) -> float:
 
 
 def _uncertainty(p: np.ndarray) -> np.ndarray:
-    """How much of the neighbourhood the network cannot decide: a sharp border leaves little, a vague one a thick band."""
+    """How much of the neighbourhood is undecided: a sharp border leaves little, a vague one a thick band."""
     doubt = 2 * (1 - (p * p).sum(axis=0))
     if (doubt > 0.05).any():
         window = bounds(doubt > 0.05, margin=3)

@@ -16,13 +16,14 @@ ORGAN_GRID = Grid((80, 144, 112), np.array([-83.25, -106.0, -105.0]), np.array([
 class Part(IntEnum):
     """The bone network's classes. The organ network's are the label values 0 to 3."""
 
-    OTHER = 0
+    SOFT_TISSUE = 0
     LEFT_HEAD = 1
     RIGHT_HEAD = 2
     FEMUR = 3  # without its head
     HIP_BONE = 4  # without the pubis
     PUBIS = 5
     SACRUM = 6
+    OTHER_BONE = 7
 
 
 def bone_channels(hu: np.ndarray) -> np.ndarray:

@@ -11,8 +11,9 @@ from prostateseg.ct.frame import HIP_OFFSET_MM
 from prostateseg.ct.tissues import Part
 from prostateseg.grid import Grid, largest_piece
 from prostateseg.simulate.ct_canvas import Canvas
+from prostateseg.simulate.ct_layout import choose_layout
 from prostateseg.simulate.ct_muscles import paint_surroundings
-from prostateseg.simulate.ct_organs import choose_layout, paint_organs
+from prostateseg.simulate.ct_organs import paint_organs
 from prostateseg.simulate.ct_skeleton import TUBEROSITY_BOTTOM_MM, draw_skeleton, paint_skeleton
 from prostateseg.structures import STRUCTURES
 
@@ -49,7 +50,7 @@ def phantom(
 
     layout = choose_layout(c)
     skeleton = draw_skeleton(c, float((layout.rectum[2:6, 1] + layout.rectum[2:6, 3]).max()), implants)
-    organs = paint_organs(c, layout, skeleton, paint_surroundings(c, enhancement), enhancement)
+    organs = paint_organs(c, layout, skeleton, paint_surroundings(c, skeleton, enhancement), enhancement)
     paint_skeleton(c, skeleton)
     _add_streaks(c, skeleton.metal < 0)
 
@@ -59,6 +60,7 @@ def phantom(
         labels[largest_piece((shape < 0) & (labels == 0))] = structure.label
 
     parts = np.zeros(grid.shape, np.uint8)
+    parts[skeleton.others < 0] = Part.OTHER_BONE
     parts[skeleton.sacrum < 0] = Part.SACRUM
     parts[skeleton.hips < 0] = Part.HIP_BONE
     parts[(skeleton.hips < 0) & (np.abs(c.x) < HIP_OFFSET_MM / 2) & (c.y < 0) & (c.z < 10)] = Part.PUBIS

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from prostateseg.ct.pipeline import find_pelvis
-from prostateseg.ct.shape_model import ORGANS
-from prostateseg.ct.training import paper_record
+from prostateseg.ct.training import shape_record
+from prostateseg.metrics import masks_of
 from prostateseg.model import Model
 from prostateseg.progress import Progress
 from prostateseg.scan import Scan
@@ -35,5 +35,5 @@ def with_shapes(networks: Mapping[str, Mapping[str, np.ndarray]], progress: Prog
         progress("Learning shapes", n / SHAPE_PATIENTS)
         image, labels = patient(_FIRST_SEED + n)
         pelvis = find_pelvis(Scan(image), Model("ct", shared, ()))
-        records.append(paper_record(pelvis, {organ.name: labels == organ.label for organ in ORGANS}))
+        records.append(shape_record(pelvis, masks_of(labels)))
     return Model("ct", shared, tuple(records), provenance={"source": "simulated patients"})

@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.interpolate import PchipInterpolator
 
 from prostateseg.grid import Grid
 
@@ -88,6 +89,10 @@ class Canvas:
         cover, flat = np.minimum(0.5 - shape.take(at) / self._edge_mm, 1), self.hu.ravel()
         flat[at] += cover * ((hu.take(at) if isinstance(hu, np.ndarray) else hu) - flat[at])
 
+    def shade(self, cover: np.ndarray, hu: float) -> None:
+        """Mix in a tissue that is too finely divided to have an edge. `cover` is clipped to between 0 and 1."""
+        self.hu += np.clip(cover, 0, 1) * (hu - self.hu)
+
     def _window(self, low_mm: ArrayLike, high_mm: ArrayLike) -> tuple[slice, ...]:
         low, high = (np.reshape(corner, (3, 1, 1, 1)) for corner in (low_mm, high_mm))
         slack = (self.grid.spacing_mm * _STRIDE / 2).reshape(3, 1, 1, 1)
@@ -98,14 +103,28 @@ class Canvas:
         return tuple(slice(max(0, s[0] * _STRIDE - 2), (s[-1] + 1) * _STRIDE) for s in spans)
 
 
+def curve(balls: np.ndarray, steps: int) -> np.ndarray:
+    """More balls for `Canvas.tube`, so that it bends smoothly."""
+    count = len(balls)
+    return PchipInterpolator(np.arange(count), balls)(np.linspace(0, count - 1, steps * (count - 1) + 1))
+
+
 def either(a: np.ndarray, b: np.ndarray, rounding_mm: float) -> np.ndarray:
     """The union of two shapes, with the crease between them filled."""
-    return np.minimum(a, b) - np.maximum(rounding_mm - np.abs(a - b), 0) ** 2 / (4 * rounding_mm)
+    return np.minimum(a, b) - _fillet(a, b, rounding_mm)
 
 
 def both(a: np.ndarray, b: np.ndarray, rounding_mm: float) -> np.ndarray:
     """The intersection of two shapes, with the rim rounded."""
-    return -either(-a, -b, rounding_mm)
+    return np.maximum(a, b) + _fillet(a, b, rounding_mm)
+
+
+def _fillet(a: np.ndarray, b: np.ndarray, rounding_mm: float) -> np.ndarray:
+    fillet = np.abs(a - b).clip(0, rounding_mm)  # in place from here: this is the simulator's busiest line
+    fillet -= rounding_mm
+    fillet *= fillet
+    fillet /= 4 * rounding_mm
+    return fillet
 
 
 def _capsule(offsets: list, axis: list, start_radius: np.ndarray, end_radius: np.ndarray) -> np.ndarray:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from prostateseg.simulate.ct_canvas import Canvas, both
+from prostateseg.simulate.ct_canvas import Canvas, both, either
+from prostateseg.simulate.ct_skeleton import Skeleton
 
 _OBTURATOR_INTERNUS = [
     (-58, 24, 3, 4, 43, 28, 4),
@@ -26,9 +27,18 @@ _MUSCLES = {
         (-20, 35, -40, 8, 58, -18, 14),
         (-5, 50, -38, 6, 62, -32, 8),
     ],
-    "quadratus femoris and gemelli": [(-62, 78, 36, 7, 112, 30, 10), (-30, 58, 52, 6, 115, 30, 9), (-12, 62, 55, 4, 110, 32, 6)],
+    "quadratus femoris and gemelli": [
+        (-62, 78, 36, 7, 112, 30, 10),
+        (-30, 58, 52, 6, 115, 30, 9),
+        (-12, 62, 55, 4, 110, 32, 6),
+    ],
     "hamstrings": [(-400, 85, 45, 18, 115, 45, 18), (-110, 70, 50, 15, 100, 48, 14), (-55, 66, 48, 6, 78, 45, 6)],
-    "quadriceps": [(-400, 95, -30, 30, 130, -20, 32), (-90, 100, -40, 26, 140, -12, 32), (-20, 98, -42, 15, 138, -32, 18), (55, 108, -48, 6, 128, -35, 9)],
+    "quadriceps": [
+        (-400, 95, -30, 30, 130, -20, 32),
+        (-90, 100, -40, 26, 140, -12, 32),
+        (-20, 98, -42, 15, 138, -32, 18),
+        (55, 108, -48, 6, 128, -35, 9),
+    ],
     "gluteus maximus": [
         (-105, 85, 68, 10, 122, 52, 14),
         (-75, 54, 78, 19, 126, 56, 20),
@@ -38,7 +48,12 @@ _MUSCLES = {
         (50, 52, 102, 14, 120, 62, 24),
         (105, 60, 102, 7, 105, 72, 12),
     ],
-    "gluteus medius": [(-10, 135, -8, 10, 138, 22, 10), (35, 126, -12, 18, 108, 36, 20), (85, 134, -10, 17, 92, 58, 20), (130, 138, 0, 7, 90, 62, 8)],
+    "gluteus medius": [
+        (-10, 135, -8, 10, 138, 22, 10),
+        (35, 126, -12, 18, 108, 36, 20),
+        (85, 134, -10, 17, 92, 58, 20),
+        (130, 138, 0, 7, 90, 62, 8),
+    ],
     "piriformis": [(8, 85, 52, 5, 105, 42, 5), (28, 52, 72, 9, 90, 50, 9), (52, 30, 72, 6, 55, 64, 9)],
     "iliopsoas": [
         (-55, 92, -12, 8, 98, -8, 8),
@@ -49,7 +64,7 @@ _MUSCLES = {
         (300, 30, 45, 8, 32, 45, 8),
     ],
     "erector spinae": [(55, 10, 104, 5, 20, 102, 5), (120, 16, 92, 15, 30, 90, 15), (420, 20, 92, 18, 50, 88, 18)],
-}  # fmt: skip
+}
 # Balls (x, y, z, radius): the femoral and external iliac vessels, and the spermatic cord.
 _VESSELS = [
     [(72, -35, -200, 4), (74, -54, -60, 4.5), (69, -54, 0, 5), (56, -36, 45, 5), (38, 2, 95, 5), (8, 5, 160, 8)],
@@ -64,13 +79,15 @@ class Surroundings:
     muscle_hu: np.ndarray
     vessel_hu: float
     walls: np.ndarray  # what the bladder and bowel lean on
-    front_mm: float  # y of the inside of the abdominal wall, level with the top of the bladder
+    leanness: float  # from 0, with fat between all organs, to 1, with almost none
 
 
-def paint_surroundings(c: Canvas, enhancement: float) -> Surroundings:
+def paint_surroundings(c: Canvas, skeleton: Skeleton, enhancement: float) -> Surroundings:
     """`enhancement` runs from 0 to 1 with the dose of intravenous contrast."""
-    fat_mm, front_mm, bulk = c.uniform(4, 38), c.uniform(-88, -56), c.uniform(0.8, 1.22)
-    belly = [(-50, 0, -46), (-12, 0, -46), (20, 22, 0.4 * -50 + 0.6 * front_mm), (55, 36, front_mm), (140, 42, front_mm - 14), (420, 42, front_mm)]  # fmt: skip
+    fat_mm, front_mm, bulk = c.uniform(4, 38), c.uniform(-88, -56), c.uniform(0.85, 1.3)
+    leanness = c.uniform(0, 1)
+    belly = [(-50, 0, -46), (-12, 0, -46), (20, 22, 0.6 * front_mm - 20), (55, 36, front_mm), (140, 42, front_mm - 14)]
+    belly.append((420, 42, front_mm))
     cavity = c.loft([(z, -x, front + 85, 85, x, front + 85, 85) for z, x, front in belly])
     body = c.empty()
     for side in (1, -1):
@@ -92,8 +109,10 @@ def paint_surroundings(c: Canvas, enhancement: float) -> Surroundings:
     body = np.minimum(body, np.maximum(cavity - 13.5, -c.z))
 
     strands = c.noise((3.5, 3.5, 8))
-    haze = np.clip(c.uniform(-0.2, 1) + 0.6 * c.noise(35), 0, 1.5) * np.exp(-((c.x / 60) ** 2) - ((c.z + 15) / 70) ** 2)
-    fat_hu = c.uniform(-118, -88) + haze * c.uniform(15, 55) + (4 + 17 * haze) * strands
+    haze = np.clip(leanness + c.uniform(-0.3, 0.3) + 0.5 * c.noise(35), 0, 1.5) * np.exp(
+        -((c.x / 60) ** 2) - ((c.z + 15) / 70) ** 2
+    )
+    fat_hu = c.uniform(-118, -85) + haze * c.uniform(15, 50) + (4 + c.uniform(6, 17) * haze) * strands
     c.paint(body, c.uniform(-10, 40))
     c.paint(body + 2, fat_hu)
     cleft = np.maximum(np.abs(c.x) - c.uniform(0.8, 3), np.maximum(c.z + c.uniform(35, 55), c.uniform(62, 85) - c.y))
@@ -111,12 +130,15 @@ def paint_surroundings(c: Canvas, enhancement: float) -> Surroundings:
     for side in (1, -1):
         for rows in _MUSCLES.values():
             c.loft(c.sided(rows, side, 2, bulk), muscles)
-        c.loft(c.sided(_OBTURATOR_INTERNUS, side, 1.3, bulk**1.7), inner)
+        c.loft(c.sided(_OBTURATOR_INTERNUS, side, 1.3, bulk**1.5), inner)
         for rows in _VESSELS:
             c.tube((np.array(rows) + c.rng.normal(0, 2, (len(rows), 4)) * [1, 1, 1, 0.3]) * [side, 1, 1, 1], vessels, 4)
+    # The hip's capsule and the short muscles that clothe the femur and the outside of the hip bone.
+    deep = np.minimum(np.minimum(*skeleton.femurs), np.maximum(skeleton.hips, 78 - np.abs(c.x)))
+    muscles = either(muscles, deep - c.uniform(3, 13), 1 + 14 * leanness)
     c.paint(np.maximum(muscles + 1.2 * c.noise(14), body + 4), plain_muscle_hu - 120 * marbling)
     c.paint(inner, plain_muscle_hu - 30 * marbling)
     c.paint(np.maximum(vessels, body + 3), vessel_hu)
     outside_abdomen = both(-cavity, c.y - 10, 3)
     walls = np.minimum(np.minimum(inner, vessels), np.minimum(muscles, np.maximum(outside_abdomen, -12 - c.z)))
-    return Surroundings(fat_hu, plain_muscle_hu, vessel_hu, np.minimum(walls, -body - 10), front_mm)
+    return Surroundings(fat_hu, plain_muscle_hu, vessel_hu, np.minimum(walls, -body - 10), leanness)

@@ -80,9 +80,9 @@ class Skeleton:
 
 
 def draw_skeleton(c: Canvas, deepest_organ_mm: float, implants: tuple[bool, bool]) -> Skeleton:
-    bumps, bulk = 0.7 * c.noise(11), c.uniform(0.85, 1.2)
+    bumps, bulk = 0.7 * c.noise(11) - c.uniform(-0.3, 1.2), c.uniform(0.85, 1.2)
     hips, metal, sockets, femurs, heads = c.empty(), c.empty(), c.empty(), [], []
-    head_mm = c.uniform(21, 26.5)
+    head_mm = c.uniform(20.5, 26)
     for side, implant in zip((1, -1), implants, strict=True):
         for rows in (_PUBIS, *_HIP_PARTS):
             c.loft(c.sided(rows, side, 0.6, bulk), hips)
@@ -99,10 +99,10 @@ def draw_skeleton(c: Canvas, deepest_organ_mm: float, implants: tuple[bool, bool
         for index, rows in enumerate(_FEMUR_PARTS):
             balls = (np.array(rows) + c.rng.normal(0, 1.2, (len(rows), 4))) * [side, 1, 1, 1] * head_mm / 24
             balls[:, :3] = pose.apply(balls[:, :3]) + centre
-            c.tube(balls, femur)
+            femur = either(femur, c.tube(balls), 7)
             if implant and index == 0:
                 metal = np.minimum(c.tube(balls[:5] * [1, 1, 1, 0.42], metal), head + c.uniform(-4, 6))
-        femurs.append(np.minimum(femur + bumps, head))
+        femurs.append(either(femur + bumps + 0.5, head, 2))
         heads.append(head)
     hips = np.maximum(np.maximum(hips + bumps, -sockets), c.uniform(0.8, 3) - np.abs(c.x))
 
@@ -119,25 +119,29 @@ def draw_skeleton(c: Canvas, deepest_organ_mm: float, implants: tuple[bool, bool
 
 
 def paint_skeleton(c: Canvas, skeleton: Skeleton) -> None:
-    mottle, cortex_hu = c.noise(9), c.uniform(550, 1200)
-    marrow_hu = c.uniform(40, 260) + 45 * mottle + 25 * c.noise(3) + 40 * c.noise(40)
-    cortex_mm = c.uniform(1.0, 2.4) * np.exp(0.35 * c.noise(25))
-    for bone, density in ((skeleton.hips, 1.0), (np.minimum(skeleton.sacrum, skeleton.others), c.uniform(0.5, 0.9))):
+    mottle, cortex_hu = c.noise(9), c.uniform(550, 1350)
+    marrow_hu = c.uniform(30, 300) + 45 * mottle + 25 * c.noise(3) + 40 * c.noise(40)
+    cortex_mm = c.uniform(1.0, 3.2) * np.exp(0.4 * c.noise(25))
+    femurs, heads = np.minimum(*skeleton.femurs), np.minimum(*skeleton.heads)
+    c.paint(np.maximum(heads - 4, skeleton.hips - 3), c.uniform(40, 220))  # cartilage, which a scanner barely resolves
+    for bone, density in ((skeleton.hips, 1.0), (np.minimum(skeleton.sacrum, skeleton.others), c.uniform(0.5, 1))):
         c.paint(bone, cortex_hu * density)
         c.paint(bone + cortex_mm, marrow_hu * density)
-    femurs, heads = np.minimum(*skeleton.femurs), np.minimum(*skeleton.heads)
-    shaft = np.clip((-30 - c.z) / 60, 0, 1)
-    c.paint(femurs, cortex_hu * (0.7 + 0.7 * shaft))
-    dense_head_hu = c.uniform(80, 260) * np.clip((6 - heads) / 14, 0, 1)
-    c.paint(femurs + 0.7 * cortex_mm + 5.5 * shaft, marrow_hu * (0.7 - 0.7 * shaft) + dense_head_hu)
+    shaft = np.clip((-c.uniform(15, 35) - c.z) / 60, 0, 1)
+    c.paint(femurs, cortex_hu * (c.uniform(0.4, 0.8) + 0.7 * shaft))
+    dense_head_hu = c.uniform(60, 280) * np.clip((6 - heads) / 14, 0, 1) * (1 + 0.4 * mottle)
+    c.paint(femurs + 0.7 * cortex_mm + 5.5 * shaft, marrow_hu * (0.7 - 0.7 * shaft) - c.uniform(0, 70) + dense_head_hu)
     c.paint(skeleton.metal, 6000)
 
 
 def _other_bones(c: Canvas, shift_mm: float) -> np.ndarray:
     """The spine, and balls and rods that stand for the hands, ribs, shoulders and knees of a long scan."""
-    spine = c.tube([(0, 38 + shift_mm, 125, 22), (0, 32 + shift_mm, 165, 21), (0, 55, 420, 17)])
+    spine = c.tube([(0, 36 + shift_mm, c.uniform(112, 130), 23), (0, 32 + shift_mm, 165, 22), (0, 55, 420, 17)])
     arches = c.tube([(0, 76 + shift_mm, 120, 14), (0, 68 + shift_mm, 165, 15), (0, 88, 420, 13)])
     bones = np.maximum(np.minimum(spine, np.abs(arches + 3) - 3), 4 - np.abs((c.z - 100) % 35 - 17))
+    for z in range(135, 300, 35):  # transverse and spinous processes
+        y = c.uniform(58, 68) + shift_mm
+        c.tube([(-42, y, z, 4), (0, y + 4, z, 6), (0, y + 36, z - 8, 4), (0, y + 4, z, 6), (42, y, z, 4)], bones, 3)
     for _ in range(10):
         start = np.array([c.uniform(-190, 190), c.uniform(-90, 90), c.uniform(205, 400) * c.rng.choice([1, 1, -1.3])])
         end = start + c.rng.normal(0, [40, 40, 20])

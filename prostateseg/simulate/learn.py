@@ -58,28 +58,48 @@ def train(
     network: UNet, next_batch: Callable[[], Batch], steps: int, rate: float = 4e-3, progress: Progress = silent
 ) -> None:
     """Minimise cross-entropy plus soft Dice. Class 0 is the background."""
-    network.to(memory_format=torch.channels_last_3d).train()
-    optimiser = torch.optim.AdamW(network.parameters(), rate, weight_decay=0.03, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, total_steps=steps, pct_start=0.1)
+    torch.set_flush_denormal(True)  # vanishing probabilities otherwise slow every product
+    network.to(memory_format=torch.channels_last_3d)
+    # Muon learns a convolution's kernel in fewer steps than Adam. It takes each as a matrix over the same memory.
+    kernels = [p for name, p in network.named_parameters() if p.ndim == 5 and not name.startswith(("down.0", "head"))]
+    matrices = [_as_matrix(kernel.detach()) for kernel in kernels]
+    others = [p for p in network.parameters() if all(p is not kernel for kernel in kernels)]
+    optimisers = (
+        torch.optim.Muon(matrices, rate, weight_decay=0.03, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW(others, rate, weight_decay=0, fused=True),
+    )
+    switch = round(0.6 * steps)
     for step in range(steps):
-        inputs, truth = (torch.from_numpy(array).permute(0, 4, 1, 2, 3) for array in next_batch())
+        # A batch of one is normalised by its own statistics, but users' scans by the mean ones: finish on those.
+        network.train(step < switch)
+        inputs, truth = map(torch.from_numpy, next_batch())
         with torch.autocast("cpu", torch.bfloat16):
-            scores = network(inputs)
-        # Classes go second in memory too: sums over a short last axis are many times slower.
-        log_p, truth = scores.float().contiguous().log_softmax(1), truth.contiguous()
-        p, over_voxels = log_p.exp(), (0, 2, 3, 4)
-        dice = (2 * (p * truth).sum(over_voxels) + 1) / ((p * p + truth * truth).sum(over_voxels) + 1)
+            scores = network(inputs.permute(0, 4, 1, 2, 3)).permute(0, 2, 3, 4, 1)
+        # Every third voxel says nearly as much as all. Classes go first: sums over a short last axis are slow.
+        scores, truth = (a.flatten(0, 3)[step % 3 :: 3].T.contiguous().float() for a in (scores, truth))
+        log_p = scores.log_softmax(0)
+        p = log_p.exp()
+        dice = (2 * (p * truth).sum(1) + 1) / ((p * p + truth * truth).sum(1) + 1)
         loss = 1 - dice[1:].mean() - 2 * (truth * log_p).mean() * len(dice)
-        optimiser.zero_grad()
+        network.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(network.parameters(), 2.0)
-        optimiser.step()
-        schedule.step()
+        for matrix, kernel in zip(matrices, kernels, strict=True):
+            matrix.grad = _as_matrix(kernel.grad)
+        for optimiser in optimisers:
+            optimiser.param_groups[0]["lr"] = rate * min((step % switch + 1) / 50, 1 - step / steps)
+            optimiser.step()
         progress(f"Training the network, loss {loss.item():.3f}", step / steps)
 
 
+def _as_matrix(kernel: torch.Tensor) -> torch.Tensor:
+    return kernel.permute(0, 2, 3, 4, 1).view(len(kernel), -1)
+
+
 def _normed(inputs: int, outputs: int, kernel: tuple[int, ...], stride: tuple[int, ...]) -> nn.Sequential:
-    return nn.Sequential(nn.Conv3d(inputs, outputs, kernel, stride, int(kernel != stride)), nn.BatchNorm3d(outputs))
+    return nn.Sequential(
+        nn.Conv3d(inputs, outputs, kernel, stride, int(kernel != stride)), nn.BatchNorm3d(outputs, momentum=0.02)
+    )
 
 
 def _stage(width: int, count: int) -> nn.ModuleList:
