@@ -8,6 +8,7 @@ import os
 import platform
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -18,25 +19,26 @@ from numpy.typing import ArrayLike
 
 from prostateseg import __version__
 from prostateseg.errors import InputError
+from prostateseg.grid import Grid
 from prostateseg.io.formats import AnyPath
 from prostateseg.io.images import read_scan, scan_of, with_spacing
 from prostateseg.io.labels import read_labels_and_flags
 from prostateseg.io.models import load_model
 from prostateseg.io.names import Names, read_names
 from prostateseg.io.points import read_points
-from prostateseg.metrics import check_same_grid, masks_of
+from prostateseg.metrics import check_same_grid
 from prostateseg.model import Model
 from prostateseg.progress import Progress, silent
-from prostateseg.result import Result
+from prostateseg.result import Flag, Result
 from prostateseg.scan import Scan, geometry_flags
-from prostateseg.structures import FEMUR_LEFT, FEMUR_RIGHT, PROSTATE, STRUCTURES, name_key
+from prostateseg.structures import BLADDER, FEMUR_LEFT, FEMUR_RIGHT, PROSTATE, STRUCTURES, name_key
 
 ImageLike: TypeAlias = sitk.Image | Scan | AnyPath
 LabelsLike: TypeAlias = sitk.Image | Result | AnyPath
 ModelLike: TypeAlias = Model | AnyPath | None
 NamesLike: TypeAlias = Names | AnyPath | None
 
-AIR_HU = -500  # every CT of a pelvis goes below this, and no ultrasound does
+AIR_HU, FAT_HU, BONE_HU = -500, -60, 150
 
 
 def contour_ct(
@@ -60,6 +62,10 @@ def contour_ct(
     asked = None if structures is None else structure_names(structures)
     model, scan = as_model(model, "ct"), as_scan(image, "ct", series, spacing_mm)
     wanted = [name for name in (pipeline.default_structures(scan) if asked is None else asked) if name not in left_out]
+    if not refine and BLADDER.name in wanted:
+        if asked is not None:
+            raise InputError("The paper's fit has no bladder. Leave the bladder out, or let the refinement run.")
+        wanted.remove(BLADDER.name)
     if not wanted:
         raise InputError("Every structure was left out, so there is nothing to contour.")
     settings: dict[str, Any] = {"refine": refine, "terms": terms, "centre_mm": _point(centre_mm, "centre")}
@@ -115,15 +121,19 @@ def correct_labels(
     points = read_points(points_mm) if isinstance(points_mm, str | os.PathLike) else points_mm
     scan = as_scan(image)
     before = _unmeasured(scan, labels, names)
-    model = None if model is None else as_model(model, before.modality)
+    axes = axes or before.provenance.get("axes")
+    model = as_model(model, before.modality)
 
     clock("Correcting", 0.5)
     after = before.labels if points is None else correct.correct(scan, before.labels, organs[0], points, model)
-    axes = axes or before.provenance.get("axes")
+    if before.modality == "trus" and not axes:
+        axes = _measured(before, scan, None).provenance.get("axes")
     for end, point_mm in ends.items():
         if point_mm:
+            if before.modality == "trus" and not axes:
+                raise InputError("The image does not show which end of the gland is its base. Give --axes.")
             after = correct.set_end(after, organs[0], end, point_mm, axes)
-    result = _measured(Result(after, before.modality, list(before.flags)), axes)
+    result = _measured(replace(before, labels=after), scan, axes)
     clicks = [] if points is None else np.asarray(points, float).tolist()
     return _stamped(result, scan, model, {"corrected": organs[0], "points_mm": clicks, **ends}, clock)
 
@@ -131,7 +141,8 @@ def correct_labels(
 def read_result(image: ImageLike, labels: LabelsLike, *, axes: str | None = None, names: NamesLike = None) -> Result:
     """Finished labels, in any format, with their flags and measurements."""
     clock, scan = _Clock(silent), as_scan(image)
-    return _stamped(_measured(_unmeasured(scan, labels, as_names(names)), axes), scan, None, {}, clock)
+    given = _unmeasured(scan, labels, as_names(names))
+    return _stamped(_measured(given, scan, axes or given.provenance.get("axes")), scan, None, {}, clock)
 
 
 def as_scan(
@@ -142,7 +153,7 @@ def as_scan(
     if not isinstance(image, sitk.Image | Scan):
         raise InputError(f"The image must be a SimpleITK image, a Scan or a path, not {type(image).__name__}.")
     scan = image if isinstance(image, Scan) else scan_of(image)
-    return scan if spacing_mm is None else with_spacing(scan, spacing_mm)
+    return scan if spacing_mm is None else with_spacing(replace(scan, image=sitk.Image(scan.image)), spacing_mm)
 
 
 def as_model(model: ModelLike, modality: str) -> Model:
@@ -162,7 +173,8 @@ def modality_of(scan: Scan) -> str:
     recorded = scan.series.header.get("Modality") if scan.series else None
     if recorded in ("CT", "US"):
         return "ct" if recorded == "CT" else "trus"
-    return "ct" if sitk.GetArrayViewFromImage(scan.image)[::2, ::4, ::4].min() < AIR_HU else "trus"
+    sample = sitk.GetArrayViewFromImage(scan.image)[::2, ::4, ::4]
+    return "ct" if sample.min() < (FAT_HU if sample.max() > BONE_HU else AIR_HU) else "trus"
 
 
 def structure_names(words: Iterable[str], names: Names | None = None) -> list[str]:
@@ -205,26 +217,37 @@ def _point(point_mm: ArrayLike | None, role: str) -> tuple[float, float, float] 
 
 
 def _unmeasured(scan: Scan, labels: LabelsLike, names: Names) -> Result:
+    if not scan.spacing_known:
+        raise InputError("The scan's file does not say how large its voxels are. Give their size in mm with --spacing.")
     if isinstance(labels, str | os.PathLike):
         label_map, flags = read_labels_and_flags(Path(labels), scan, names)
         return Result(label_map, modality_of(scan), flags)
     if isinstance(labels, Result):
         check_same_grid(labels.labels, scan.image)
-        return Result(labels.labels, labels.modality, list(labels.flags), provenance=dict(labels.provenance))
+        return labels
     check_same_grid(labels, scan.image)
     return Result(sitk.Cast(labels, sitk.sitkUInt8), modality_of(scan))
 
 
-def _measured(result: Result, axes: str | None) -> Result:
-    voxel_ml = float(np.prod(result.labels.GetSpacing())) / 1000
-    for name, mask in masks_of(result.labels).items():
-        result.measurements[name] = {"volume_ml": np.count_nonzero(sitk.GetArrayViewFromImage(mask)) * voxel_ml}
-    if result.modality == "trus" and PROSTATE.name in result.measurements:
-        from prostateseg.trus.measure import gland_measurements
+def _measured(given: Result, scan: Scan, axes: str | None) -> Result:
+    """A new result with these labels and flags. Ultrasound's axes, unless given, are found from the image."""
+    labels, flags = given.labels, list(given.flags)
+    voxels = sitk.GetArrayViewFromImage(labels)
+    counts = np.bincount(voxels[voxels != 0], minlength=len(STRUCTURES) + 1)
+    if given.modality == "trus" and counts[PROSTATE.label]:
+        from prostateseg.trus.orientation import Orientation
+        from prostateseg.trus.pipeline import measure_labels
 
-        result.measurements[PROSTATE.name] = gland_measurements(result.labels, axes)
-        result.provenance |= {"axes": axes} if axes else {}
-    return result
+        if axes:
+            Orientation.parse(axes)
+        try:
+            return replace(measure_labels(scan, labels, load_model(None, "trus"), axes), flags=flags)
+        except InputError as error:  # such as an impossible spacing, by which any volume would be wrong
+            flags = list(dict.fromkeys([*flags, Flag("not_measured", f"The gland was not measured. {error}")]))
+            return Result(labels, "trus", flags, provenance={"axes": axes} if axes else {})
+    voxel_ml = Grid.of(labels).voxel_ml
+    volumes = {s.name: {"volume_ml": float(counts[s.label] * voxel_ml)} for s in STRUCTURES if counts[s.label]}
+    return Result(labels, given.modality, flags, measurements=volumes)
 
 
 class _Clock:

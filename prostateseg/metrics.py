@@ -11,7 +11,6 @@ from typing import TypeAlias
 import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
-from scipy.spatial import KDTree
 
 from .errors import InputError
 from .grid import Grid, bounds
@@ -140,6 +139,8 @@ class _Surface:
 
 
 def _nearest_mm(points_mm: np.ndarray, targets_mm: np.ndarray, limit_mm: float = np.inf) -> np.ndarray:
+    from scipy.spatial import KDTree
+
     tree = KDTree(targets_mm, leafsize=32, balanced_tree=False, compact_nodes=False)
     return tree.query(points_mm, distance_upper_bound=limit_mm)[0]
 

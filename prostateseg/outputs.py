@@ -67,7 +67,8 @@ def save(
     """Write a result's labels, in the format that `output` names. An RTSTRUCT needs the DICOM Scan as `image`."""
     scan = as_scan(image)
     check_same_grid(result.labels, scan.image)
-    algorithm = "SEMIAUTOMATIC" if "corrected" in result.provenance.get("settings", {}) else "AUTOMATIC"
+    settings = result.provenance.get("settings")  # empty for labels that were only read
+    algorithm = "" if not settings else "SEMIAUTOMATIC" if "corrected" in settings else "AUTOMATIC"
     with Outputs(output, report, preview, force).extras(result, scan):
         if output:
             write_labels(output, result, scan, force=force, names=as_names(names), algorithm=algorithm)

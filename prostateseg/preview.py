@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from scipy import ndimage
 
-from .grid import Grid
+from .grid import Grid, bounds
 from .metrics import Contours, corners_mm, masks_of, with_axes
 from .result import Result
 from .structures import BONES, BY_NAME, PROSTATE, Structure
@@ -25,6 +25,7 @@ CT_WINDOW_HU = (-160.0, 240.0)
 BONE_WINDOW_HU = (-300.0, 900.0)
 PLANE_LENGTH_MM = 70
 REFERENCE_COLOUR = "cyan"  # shows on bone and on fat
+BACKING = {"facecolor": "black", "alpha": 0.7, "linewidth": 0, "pad": 1.5}
 WIDTH_IN, ROW_IN, LINE_IN = 12.6, 4.2, 0.22
 
 
@@ -41,8 +42,7 @@ def picture(
     found_axes = result.provenance.get("axes")  # an ultrasound file's own direction is seldom true
     image = with_axes(image, found_axes)
     masks, truths = (
-        {name: with_axes(mask, found_axes) for name, mask in masks_of(contours).items()}
-        for contours in (result.labels, {} if reference is None else reference)
+        _small_masks(contours, found_axes) for contours in (result.labels, {} if reference is None else reference)
     )
     notes = [line for flag in result.flags for line in textwrap.wrap(f"Check: {flag.message}", 150)]
     rows = 1 if result.bones is None else 2
@@ -80,9 +80,21 @@ def colour_of(structure: Structure) -> tuple[float, float, float]:
     return red / 255, green / 255, blue / 255
 
 
+def _small_masks(contours: Contours, axes: str | None) -> dict[str, sitk.Image]:
+    def cropped(image: sitk.Image) -> sitk.Image:
+        voxels = sitk.GetArrayViewFromImage(image)
+        window = bounds(voxels, margin=1) if voxels.any() else (slice(0, 1),) * 3
+        return Grid.of(with_axes(image, axes)).crop(window).image(voxels[window])
+
+    is_label_map = isinstance(contours, sitk.Image)
+    return masks_of(cropped(contours) if is_label_map else {name: cropped(mask) for name, mask in contours.items()})
+
+
 def _caption(name: str, result: Result) -> str:
-    volume_ml = result.measurements.get(name, {}).get("volume_ml")
-    return name if volume_ml is None else f"{name} {volume_ml:.0f} mL"
+    if not (measured := result.measurements.get(name)):
+        return name
+    is_cut = any(flag.code == "cut_off" and flag.structure == name for flag in result.flags)
+    return f"{name} {'at least ' * is_cut}{measured['volume_ml']:.0f} mL"
 
 
 def _grey_range(image: sitk.Image) -> tuple[float, float]:
@@ -120,7 +132,7 @@ def _show(view: Axes, pixels: np.ndarray, grid: Grid, normal: int, name: str = "
     view.set_axis_off()
     if name:
         for text, x, y in ((name, 0.02, 0.96), (VIEWS[normal][3], 0.02, 0.5), (VIEWS[normal][4], 0.5, 0.96)):
-            view.text(x, y, text, color="lightskyblue", transform=view.transAxes, va="center")
+            view.text(x, y, text, color="lightskyblue", transform=view.transAxes, va="center", bbox=BACKING)
 
 
 def _draw_slice(view: Axes, image: sitk.Image, grid: Grid, normal: int, window: tuple[float, float]) -> None:

@@ -22,7 +22,7 @@ def _train(args: Namespace, modality: str) -> int:
         raise InputError("Name the file to write with -o, or ask for a --dry-run.")
     options = {name: getattr(args, name) for name in ("add_to", "names", "dry_run", "jobs", "force")}
     with progress_bar() as progress:
-        done = training.train(modality, args.cases, args.output, progress=progress, **options)
+        done = training.train(modality, args.cases, args.output, spacing_mm=args.spacing, progress=progress, **options)
     print(done.text())
     if not args.dry_run:
         print("Wrote", args.output)
@@ -33,6 +33,7 @@ def evaluate(args: Namespace) -> int:
     same = ("labels", "leave_one_out", "folds", "model", "compare", "paper_tables", "refine", "svm", "names", "jobs")
     options = {name: getattr(args, name) for name in same}
     options |= {"tolerance_mm": args.tolerance, "without_terms": args.no_term or (), "force": args.force}
+    options |= {"axes": args.axes, "spacing_mm": args.spacing}
     with progress_bar() as progress:
         done = evaluation.evaluate(args.cases, args.output, progress=progress, **options)
     print(done.text())

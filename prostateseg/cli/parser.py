@@ -109,6 +109,11 @@ def _one_scan(parser: Parser, labels: bool = False) -> None:
 
 def _reading(parser: Parser) -> None:
     parser.add_argument("--series", help="which DICOM series, where there are several: its number, description or UID")
+    _spacing(parser)
+    _names(parser)
+
+
+def _spacing(parser: Parser) -> None:
     parser.add_argument(
         "--spacing",
         type=float,
@@ -116,7 +121,6 @@ def _reading(parser: Parser) -> None:
         metavar=("I", "J", "K"),
         help="the voxel size in mm along the file's three axes, where the file's is missing or wrong",
     )
-    _names(parser)
 
 
 def _ct_options(parser: Parser) -> None:
@@ -136,11 +140,11 @@ def _ct_stages(parser: Parser) -> None:
 
 def _trus_options(parser: Parser) -> None:
     parser.add_argument("--atlas", type=Path, metavar="A.npz", help="made by build-atlas; default: the built-in atlas")
-    _axes(parser)
     _trus_stages(parser)
 
 
 def _trus_stages(parser: Parser) -> None:
+    _axes(parser)
     parser.add_argument("--no-svm", dest="svm", action="store_false", help="ultrasound: leave out the texture SVMs")
 
 
@@ -149,6 +153,7 @@ def _training(parser: Parser, model: str) -> None:
     parser.add_argument("-o", "--output", type=Path, metavar=model, help="needed except for a dry run")
     parser.add_argument("--add-to", type=Path, metavar="OLD.npz", help="keep this file's cases, and learn only the new")
     parser.add_argument("--dry-run", action="store_true", help="show what would be used, and write nothing")
+    _spacing(parser)
     _names(parser)
     _jobs(parser)
     _force(parser)
@@ -174,6 +179,7 @@ def _evaluation(parser: Parser) -> None:
     )
     _ct_stages(parser)
     _trus_stages(parser)
+    _spacing(parser)
     _names(parser)
     _jobs(parser)
     _force(parser)

@@ -3,6 +3,8 @@
 import time
 from argparse import Namespace
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -66,7 +68,9 @@ def _contour(args: Namespace, modality: str, contour: Callable[..., Result], set
     with progress_bar() as progress:
         progress("Reading", 0.0)
         start = time.perf_counter()
-        scan, names, _ = _read(args, modality)
+        with ThreadPoolExecutor(1) as pool:  # unpacking a scan leaves the interpreter free to load the engine
+            pool.submit(import_module, f"prostateseg.{modality}.pipeline")
+            scan, names, _ = _read(args, modality)
         reading_s = time.perf_counter() - start
         result = contour(scan, centre_mm=args.centre, progress=progress, **settings)
         timings_s = result.provenance["timings_s"]
@@ -90,6 +94,7 @@ def _read(args: Namespace, modality: str | None = None) -> tuple[Scan, Names, ou
 
 def _done(args: Namespace, dropped: list[str]) -> int:
     if dropped:
-        print(f"A label map has no place for {', '.join(map(repr, dropped))}. A .seg.nrrd or .dcm keeps them.")
+        why = "A label map holds only the five organs, and no format keeps a structure that has no volume."
+        print(f"Left out: {', '.join(map(repr, dropped))}. {why}")
     print("Wrote", ", ".join(str(path) for path in (args.output, args.report, args.preview) if path))
     return 0

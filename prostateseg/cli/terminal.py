@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from prostateseg.cohort.tables import printable
 from prostateseg.progress import Progress, silent
 from prostateseg.result import Result
 
@@ -28,6 +29,11 @@ def progress_bar() -> Iterator[Progress]:
 def show_result(result: Result) -> None:
     for name, measured in result.measurements.items():
         confidence = f"   confidence {result.confidence[name]:.2f}" if name in result.confidence else ""
-        print(f"{name:<13}{measured['volume_ml']:7.1f} mL{confidence}")
+        if "ellipsoid_ml" in measured:
+            from prostateseg.trus.measure import in_words
+
+            print(f"{name}{confidence}\n{in_words(measured)}")
+        else:
+            print(f"{name:<13}{measured['volume_ml']:7.1f} mL{confidence}")
     for flag in result.flags:
-        print(f"Check: {flag.message}")
+        print(printable(f"Check: {flag.message}"))

@@ -4,11 +4,11 @@ A case's labels are written last, so a case that has them is done. They are neve
 someone may have edited them since.
 """
 
+import inspect
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import BrokenExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -18,10 +18,11 @@ from prostateseg import api
 from prostateseg.cohort.identity import digest, files_stamp, scan_digest
 from prostateseg.cohort.jobs import job_count
 from prostateseg.cohort.tables import csv_bytes, printable
+from prostateseg.cohort.workers import in_workers
 from prostateseg.errors import InputError
 from prostateseg.failures import explain
 from prostateseg.io.cases import find_scans
-from prostateseg.io.formats import AnyPath, label_suffix, stem_of
+from prostateseg.io.formats import LABEL_SUFFIXES, AnyPath, label_suffix, stem_of
 from prostateseg.io.images import read_scan
 from prostateseg.io.labels import check_format
 from prostateseg.io.models import load_model
@@ -31,10 +32,12 @@ from prostateseg.io.results import report
 from prostateseg.model import Model
 from prostateseg.outputs import save
 from prostateseg.progress import Progress, silent
+from prostateseg.result import Result
 from prostateseg.scan import Scan
 
 SUMMARY = "summary.csv"
 FIRST_COLUMNS = ("case", "status", "error", "flags", "labels")
+CONTOUR: dict[str, Callable[..., Result]] = {"ct": api.contour_ct, "trus": api.contour_trus}
 
 Row = dict[str, Any]
 
@@ -57,29 +60,29 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Job:
-    """All that a worker needs for one case. Paths are absolute, as a cluster's workers run elsewhere."""
+class Plan:
+    """What all of a batch's cases share. Paths are absolute, as a cluster's workers run elsewhere."""
 
-    name: str
-    source: Path
-    folder: Path
-    suffix: str
     modality: str
     model: Path | None
+    reading: Mapping[str, Any]  # for read_scan
     settings: Mapping[str, Any]  # for contour_ct or contour_trus
-    series: str | None
-    spacing_mm: Sequence[float] | None
     recipe: str  # a digest of all that decides the contours
+    folder: Path
+    suffix: str
     names: Names
     preview: bool
     force: bool
 
-    def path(self, suffix: str) -> Path:
-        return self.folder / f"{self.name}{suffix}"
 
-    def read(self) -> Scan:
-        choice: dict[str, Any] = {"series": self.series, "spacing_mm": self.spacing_mm, "modality": self.modality}
-        return read_scan(self.source, prefer_contoured=self.series is None, **choice)
+@dataclass(frozen=True)
+class Job:
+    name: str
+    source: Path
+    plan: Plan
+
+    def path(self, suffix: str) -> Path:
+        return self.plan.folder / f"{self.name}{suffix}"
 
 
 def batch(
@@ -102,42 +105,30 @@ def batch(
 ) -> Batch:
     """Contour every scan in a folder, with the `settings` of contour_ct or contour_trus. Run it again to resume."""
     cohort, folder, names = Path(cohort).absolute(), Path(output).absolute(), api.as_names(names)
-    if modality not in ("ct", "trus"):
+    if modality not in CONTOUR:
         raise InputError(f"The modality must be ct or trus, not {modality!r}.")
     suffix = label_suffix(f"labels{suffix}")
     _check_folder(folder, cohort, force)
-    model_path = Path(given).absolute() if (given := model or atlas) else None
     if settings.get("without_terms"):
         api.terms_without(settings["without_terms"])
-    changed = sorted((key, value) for key, value in settings.items() if value not in (None, True, (), []))
+    model_path = Path(given).absolute() if (given := model or atlas) else None
+    reading = {"series": series, "spacing_mm": spacing_mm, "modality": modality, "prefer_contoured": series is None}
+    call = inspect.signature(CONTOUR[modality]).bind(None, **settings)
+    call.apply_defaults()  # so that naming a default makes no other recipe
+    del call.arguments["progress"]
     site = load_model(model_path, modality).provenance.get("site_id")
-    recipe = digest(json.dumps([modality, site, changed, series, spacing_mm], default=list))
-    every = [
-        Job(
-            name,
-            source,
-            folder,
-            suffix,
-            modality,
-            model_path,
-            settings,
-            series,
-            spacing_mm,
-            recipe,
-            names,
-            preview,
-            force,
-        )
-        for name, source in _sources(cohort).items()
-    ]
+    recipe = digest(json.dumps([site, reading, call.arguments], default=list))
+    plan = Plan(modality, model_path, reading, settings, recipe, folder, suffix, names, preview, force)
+    every = [Job(name, source, plan) for name, source in _sources(cohort).items()]
 
     rows = {job.name: row for job in every if (row := _known_row(job))}
     resumed = sum(row["status"] == "done" for row in rows.values())
     try:
         progress("Starting", len(rows) / len(every))
-        for row in _in_workers([job for job in every if job.name not in rows], job_count(jobs), scheduler):
-            resumed += row.pop("resumed", False)
-            rows[row["case"]] = row
+        waiting = {job.name: job for job in every if job.name not in rows}
+        for name, row in in_workers(run, waiting, job_count(jobs), scheduler) if waiting else ():
+            rows[name] = row or _failed(waiting[name], "Its worker was killed, perhaps for want of memory.")
+            resumed += rows[name].pop("resumed", False)
             progress(f"{len(rows)} of {len(every)} cases", len(rows) / len(every))
     finally:
         ordered = [rows.get(job.name) or _failed(job, "The batch stopped before this case.") for job in every]
@@ -174,32 +165,42 @@ def _sources(cohort: Path) -> dict[str, Path]:
 
 
 def _known_row(job: Job, scan: Scan | None = None) -> Row | None:
-    """The row of a case that an earlier run did. None if it is yet to do, or if it takes the scan to tell."""
-    labels = job.path(job.suffix)
-    if job.force or not labels.exists():
+    """The row of a case that must not be contoured. None if it is yet to do, or if it takes the scan to tell."""
+    if job.plan.force:
         return None
+    labels = [path for suffix in LABEL_SUFFIXES if (path := job.path(suffix)).exists()]
     try:
         saved = json.loads(job.path(".json").read_bytes())
-        made = saved["provenance"]["batch"]
-        if made["recipe"] != job.recipe:
-            cause = "was made with another model or other settings"
-        elif made["files"] == files_stamp(job.source) or (scan and made["scan"] == scan_digest(scan.image)):
-            return _row(job, saved)
-        elif scan is None:
-            return None
-        else:
-            cause = "was made from another scan"
-    except (OSError, ValueError, KeyError, TypeError, InputError):
-        cause = "exists without its report"
-    return _failed(job, f"{labels.name} {cause}, and was left as it is. Move it away, or use --force.")
+        recipe, files, voxels = (saved["provenance"]["batch"][key] for key in ("recipe", "files", "scan"))
+    except (OSError, ValueError, KeyError, TypeError):
+        others = [*labels, job.path(".json"), *[job.path(".png")] * job.plan.preview]
+        in_the_way = next((path for path in others if path.exists()), None)
+        return in_the_way and _kept(job, in_the_way, "has no report of a batch")
+    if not labels:
+        return None
+    if recipe != job.plan.recipe:
+        return _kept(job, labels[0], "was made with another model or other settings")
+    if scan is None:
+        with suppress(OSError, InputError):  # reading the scan will say what is wrong
+            if files == files_stamp(job.source) and job.path(job.plan.suffix) in labels:
+                return _row(job, saved)
+        return None
+    if voxels != scan_digest(scan.image):
+        return _kept(job, labels[0], "was made from another scan")
+    return _row(job, saved) if job.path(job.plan.suffix) in labels else None
+
+
+def _kept(job: Job, path: Path, cause: str) -> Row:
+    return _failed(job, f"{path.name} {cause}, and was left as it is. Move it away, or use --force.")
 
 
 def _row(job: Job, saved: Mapping[str, Any]) -> Row:
     flags = saved["flags"]
-    row = {"case": job.name, "status": "done", "labels": job.name + job.suffix}
+    row = {"case": job.name, "status": "done", "labels": job.name + job.plan.suffix}
     row["flags"] = " ".join(dict.fromkeys(flag["code"] for flag in flags))
     row |= {f"{organ}_{key}": value for organ, found in saved["measurements"].items() for key, value in found.items()}
-    row |= {f"{organ}_confidence": value for organ, value in saved["confidence"].items()}
+    row |= {f"{organ}_confidence": float(value) for organ, value in saved["confidence"].items()}
+    row["version"] = saved["provenance"]["versions"]["prostateseg"]
     return row | {"flag_messages": " ".join(flag["message"] for flag in flags)}
 
 
@@ -215,68 +216,21 @@ def _model(path: Path | None, modality: str, recipe: str) -> Model:
 
 def run(job: Job) -> Row:
     """Do one case."""
+    plan = job.plan
     try:
-        stamp, scan = files_stamp(job.source), job.read()
+        stamp, scan = files_stamp(job.source), read_scan(job.source, **plan.reading)
         if row := _known_row(job, scan):
             return row | {"resumed": row["status"] == "done"}
-        labels, model = job.path(job.suffix), _model(job.model, job.modality, job.recipe)
+        labels = job.path(plan.suffix)
         check_format(labels, scan)
-        if job.modality == "ct":
-            result = api.contour_ct(scan, model=model, **job.settings)
-        else:
-            result = api.contour_trus(scan, atlas=model, **job.settings)
-        result.provenance["batch"] = {"recipe": job.recipe, "files": stamp, "scan": scan_digest(scan.image)}
-        if job.force:  # so that old labels never stand beside a new report
+        model = {"model" if plan.modality == "ct" else "atlas": _model(plan.model, plan.modality, plan.recipe)}
+        result = CONTOUR[plan.modality](scan, **model, **plan.settings)
+        result.provenance["batch"] = {"recipe": plan.recipe, "files": stamp, "scan": scan_digest(scan.image)}
+        if plan.force:  # so that old labels never stand beside a new report
             check_target(labels, force=True, inputs=scan.files)
             labels.unlink(missing_ok=True)
-        save(result, scan, report=job.path(".json"), preview=job.path(".png") if job.preview else None, force=True)
-        save(result, scan, labels, names=job.names)
+        save(result, scan, report=job.path(".json"), preview=job.path(".png") if plan.preview else None, force=True)
+        save(result, scan, labels, names=plan.names)
         return _row(job, report(result))
     except Exception as error:
         return _failed(job, explain(error))
-
-
-def _in_workers(jobs: list[Job], count: int, scheduler: str | None) -> Iterator[Row]:
-    """A row for each job. A dead worker ends the whole pool, so the jobs that were under way are then tried alone."""
-    if not jobs:
-        return
-    from joblib import Parallel, delayed
-
-    waiting = {job.name: job for job in jobs}
-    with _backend(count, scheduler) as (count, deaths):
-        alone = 0
-        while waiting:
-            share = list(waiting.values())[: 1 if alone or count == 1 else None]
-            alone = max(alone - 1, 0)
-            # Given one job at a time, joblib would run it in this process, which a crash would take down.
-            pool = Parallel(max(count, 2), return_as="generator_unordered", batch_size=1)
-            try:
-                for row in pool(delayed(run)(job) for job in share):
-                    del waiting[row["case"]]
-                    yield row
-            except deaths:
-                if len(share) > 1:
-                    alone = count
-                else:
-                    yield _failed(waiting.pop(share[0].name), "Its worker was killed, perhaps for want of memory.")
-
-
-@contextmanager
-def _backend(count: int, scheduler: str | None) -> Iterator[tuple[int, type[Exception]]]:
-    """Set where joblib sends jobs. Gives how many run at once, and what a worker's death raises."""
-    from joblib import parallel_config
-
-    if scheduler is None:
-        with parallel_config("loky"):
-            yield count, BrokenExecutor
-        return
-    try:
-        from distributed import Client, KilledWorker
-    except ImportError:
-        raise InputError('A cluster needs Dask. Install it with: pip install "prostateseg[cluster]"') from None
-    try:
-        client = Client(scheduler, timeout=10)
-    except (OSError, ValueError) as error:
-        raise InputError(f"No Dask scheduler answers at {scheduler}. Give an address like tcp://host:8786.") from error
-    with client, parallel_config("dask", wait_for_workers_timeout=60):
-        yield max(sum(client.nthreads().values()), 2), KilledWorker

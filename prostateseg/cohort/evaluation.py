@@ -1,6 +1,6 @@
 """Scoring contours against a clinic's references, never with a model that has learned from the patient in hand."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,27 +12,25 @@ from prostateseg.cohort.findings import MAIN, Evaluation, Row
 from prostateseg.cohort.jobs import each_case
 from prostateseg.cohort.training import Folders
 from prostateseg.errors import InputError
-from prostateseg.io.cases import Case, read_case, read_case_scan
+from prostateseg.io.cases import Case, read_case_scan
 from prostateseg.io.formats import LABEL_SUFFIXES, AnyPath, list_folder, stem_of, suffix_of
 from prostateseg.io.names import Names
 from prostateseg.io.output import atomic, check_target
 from prostateseg.model import Model
 from prostateseg.progress import Progress, silent
 from prostateseg.result import Result
-from prostateseg.structures import BLADDER
+from prostateseg.structures import PROSTATE, RECTUM
 
 SCORES, REPORT = "scores.csv", "report.html"
 PICTURED = 5  # the worst cases
 # The columns of the CT paper's Table II, and the ultrasound method without its last stage.
+_FIT: dict[str, Any] = {"refine": False, "structures": (PROSTATE.name, RECTUM.name)}
 ABLATIONS: dict[str, dict[str, dict[str, Any]]] = {
     "ct": {
-        "paper's fit": {"refine": False, "without_terms": ()},
-        "without anatomy": {"refine": False, "without_terms": ("anatomy",)},
-        "without shape": {"refine": False, "without_terms": ("shape",)},
-        "organ histograms only": {
-            "refine": False,
-            "without_terms": ("outside_histogram", "volume", "shape", "anatomy"),
-        },
+        "paper's fit": _FIT | {"without_terms": ()},
+        "without anatomy": _FIT | {"without_terms": ("anatomy",)},
+        "without shape": _FIT | {"without_terms": ("shape",)},
+        "organ histograms only": _FIT | {"without_terms": ("outside_histogram", "volume", "shape", "anatomy")},
     },
     "trus": {"without SVMs": {"svm": False}},
 }
@@ -60,6 +58,8 @@ def evaluate(
     refine: bool = True,
     without_terms: Iterable[str] = (),
     svm: bool = True,
+    axes: str | None = None,
+    spacing_mm: Sequence[float] | None = None,
     paper_tables: bool = False,
     compare: AnyPath | None = None,
     tolerance_mm: float = metrics.TOLERANCE_MM,
@@ -72,7 +72,8 @@ def evaluate(
 
     With `leave_one_out` or `folds`, the model first learns from the cases of the other patients.
     """
-    cross_validate, without_terms = leave_one_out or folds is not None, tuple(without_terms)
+    cross_validate = leave_one_out or folds is not None
+    without_terms = (without_terms,) if isinstance(without_terms, str) else tuple(without_terms)
     if not 0 < tolerance_mm <= 50:
         raise InputError(f"The tolerance must be above 0 and at most 50 mm, not {tolerance_mm}.")
     if labels and (model or cross_validate or without_terms or not refine or not svm):
@@ -88,19 +89,23 @@ def evaluate(
     warnings: list[str] = []
 
     if labels:
-        method, contour = "Finished labels", _finished(Path(labels), folders, names)
+        method, contour = "Finished labels", _finished(Path(labels), folders, names, axes)
     else:
         base = api.as_model(model, modality or _modality(folders))
         modality = base.modality
-        settings: dict[str, Any] = {"svm": svm}
+        if (axes or not svm) if modality == "ct" else (without_terms or not refine):
+            raise InputError("--no-refine and --no-term are for CT, and --no-svm and --axes for ultrasound.")
+        settings: dict[str, Any] = {"svm": svm, "axes": axes}
         if modality == "ct":
             api.terms_without(without_terms)
             settings = {"refine": refine, "without_terms": without_terms}
-        variants = {MAIN: settings} | (ABLATIONS[modality] if paper_tables else {})
+        ablations = ABLATIONS[modality] if paper_tables else {}
+        variants = {MAIN: settings} | {variant: settings | changes for variant, changes in ablations.items()}
         found = []
         if cross_validate or base.site:
             first_part, progress = _part(progress, 0, 0.3), _part(progress, 0.3, 1)
-            found = training.survey(folders, base, names, failures, jobs, first_part, learn=cross_validate)
+            reader = training.Reader(names, modality, spacing_mm)
+            found = training.survey(folders, base, reader, failures, jobs, first_part, learn=cross_validate)
             folders = {case.name: folders[case.name] for case in found}
             warnings = training.definition_warnings(found, base)
         groups = _groups(found, folds, cross_validate)
@@ -108,9 +113,11 @@ def evaluate(
         contour = _held_out(training.with_learned(base, found) if cross_validate else base, found, groups, variants)
 
     def score(name: str, folder: Path) -> _Scored:
-        case = read_case(folder, names, modality=modality)
+        case = training.Reader(names, modality, spacing_mm).read(folder)
         results = contour(name, case)
         rows = [row for variant, result in results.items() for row in _rows(name, case, variant, result, tolerance_mm)]
+        if not rows:
+            raise InputError("It has no reference contour of a structure that is drawn here.")
         return _Scored(name, case, results[MAIN], rows)
 
     rows: list[Row] = []
@@ -119,6 +126,7 @@ def evaluate(
     for scored in each_case(score, folders, failures, jobs, progress, "Scoring case"):
         patient = patients.setdefault(scored.case.patient, len(patients) + 1)
         rows += [replace(row, patient=patient) for row in scored.rows]
+        warnings += [f"{scored.name}: {note}" for note in scored.case.notes]
         modality = scored.result.modality
         lowest = min(row.scores["dice"] for row in scored.rows if row.variant == MAIN)
         if output and (len(worst) < PICTURED or lowest < worst[-1][0]):  # drawn now, so that no scan is kept
@@ -154,7 +162,10 @@ def _groups(cases: list[training.TrainingCase], folds: int | None, cross_validat
     """For each case, the group that is held out with it. A patient's scans share one."""
     patients = list(dict.fromkeys(case.patient for case in cases))
     if cross_validate and len(patients) < 2:
-        raise InputError("Cross-validation needs the cases of at least two patients, and these are of one.")
+        raise InputError(
+            "Cross-validation needs at least two usable cases of different patients. If anonymising gave all "
+            "patients one ID, put a patient.txt with a key of your own in each case's folder."
+        )
     if folds is not None and not 2 <= folds <= len(patients):
         raise InputError(f"With {len(patients)} patients, the folds must number from 2 to {len(patients)}.")
     return {case.name: patients.index(case.patient) % (folds or len(patients)) for case in cases}
@@ -191,7 +202,7 @@ def _held_out(
     return contour
 
 
-def _finished(labels: Path, folders: Mapping[str, Path], names: Names) -> Contourer:
+def _finished(labels: Path, folders: Mapping[str, Path], names: Names, axes: str | None) -> Contourer:
     """Each case's labels: `labels` itself for a single case, else what is named after the case within it."""
     if not labels.exists():
         raise InputError(f"{labels} does not exist.")
@@ -205,17 +216,14 @@ def _finished(labels: Path, folders: Mapping[str, Path], names: Names) -> Contou
         found = files or [place] * place.is_dir() or [labels] * (len(folders) == 1)
         if len(found) != 1:
             raise InputError(f"{labels} holds {'several sets of' if found else 'no'} labels named {name}.")
-        return {MAIN: api.read_result(case.scan, found[0], names=names)}
+        return {MAIN: api.read_result(case.scan, found[0], axes=axes, names=names)}
 
     return read
 
 
 def _rows(name: str, case: Case, variant: str, result: Result, tolerance_mm: float) -> list[Row]:
-    references = {organ: case.masks[organ] for organ in training.ORGANS[result.modality] if organ in case.masks}
-    if result.provenance["settings"].get("refine") is False:  # the paper's fit draws none
-        references.pop(BLADDER.name, None)
-    if not references:
-        raise InputError("It has no reference contour of a structure that is drawn here.")
+    drawn = result.provenance["settings"].get("structures", training.ORGANS[result.modality])
+    references = {organ: case.masks[organ] for organ in drawn if organ in case.masks}
     scores = metrics.score(result.labels, references, tolerance_mm, result.provenance.get("axes"))
     flags = {organ: tuple(f.code for f in result.flags if f.structure in (None, organ)) for organ in scores}
     return [Row(name, 0, variant, organ, scores[organ], flags[organ], result.confidence.get(organ)) for organ in scores]

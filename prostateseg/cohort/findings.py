@@ -147,7 +147,8 @@ def _by_case(found: Evaluation) -> Table:
     for name, rows in cases.items():
         dices = (_figure([row.scores["dice"] for row in rows if row.structure == organ], 3) for organ in structures)
         lines.append([name, str(rows[0].patient), *dices, " ".join(sorted({f for row in rows for f in row.flags}))])
-    return Table("Dice by case", ["Case", "Patient", *structures, "Flags"], lines)
+    note = "Scans count as one patient's only if they share a DICOM patient ID, or the text of a patient.txt."
+    return Table("Dice by case", ["Case", "Patient", *structures, "Flags"], lines, note)
 
 
 def _summary(found: Evaluation) -> Table:
@@ -226,10 +227,12 @@ def _trus_table_1(found: Evaluation) -> Table:
 
 def _ablation(found: Evaluation) -> Table:
     variants = list(dict.fromkeys(row.variant for row in found.rows))
+    scores: tuple[str, ...]
+    statistic: Callable[[Sequence[float]], float]
     if found.modality == "ct":
         title, scores, statistic = "CT paper, Table II: medians", ("v_d", "v_fa", "ray_median_mm", "dice"), median
     else:
-        title, scores, statistic = "With and without the SVMs: means", ("dice", "mean_distance_mm"), fmean  # type: ignore[assignment]
+        title, scores, statistic = "With and without the SVMs: means", ("dice", "mean_distance_mm"), fmean
     lines = [
         [organ, SCORES[key][0], *(_figure(found.values(organ, key, v), SCORES[key][1], statistic) for v in variants)]
         for organ in found.structures

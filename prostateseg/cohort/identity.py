@@ -19,9 +19,12 @@ def digest(*parts: object) -> str:
 
 
 def files_stamp(path: Path) -> str:
-    """Changes when a file is added, renamed or written to. It takes no reading."""
+    """Changes when a file is added, moved or written to. It takes no reading."""
     files = files_in(path, nested=True) if path.is_dir() else [path]
-    return digest([(file.name, (status := file.stat()).st_size, status.st_mtime_ns) for file in files])
+    # Archives give all their files one date, so without the path two cases could share a stamp.
+    return digest(
+        path.resolve().as_posix(), [(file.name, (status := file.stat()).st_size, status.st_mtime_ns) for file in files]
+    )
 
 
 def scan_digest(image: sitk.Image) -> str:

@@ -5,7 +5,7 @@ contours and the files, by which a case is learned only once, and its traits.
 """
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from importlib import import_module
@@ -19,7 +19,7 @@ from prostateseg.cohort.identity import digest, files_stamp, masks_digest, scan_
 from prostateseg.cohort.jobs import each_case, named
 from prostateseg.cohort.tables import Table, printable
 from prostateseg.errors import InputError
-from prostateseg.io.cases import find_cases, read_case
+from prostateseg.io.cases import Case, find_cases, read_case
 from prostateseg.io.formats import AnyPath, suffix_of
 from prostateseg.io.models import save_model
 from prostateseg.io.names import Names, mixed_definitions
@@ -31,6 +31,18 @@ from prostateseg.structures import PROSTATE, STRUCTURES
 Folders: TypeAlias = AnyPath | Iterable[AnyPath]
 Entry = dict[str, Any]
 ORGANS = {"ct": [structure.name for structure in STRUCTURES], "trus": [PROSTATE.name]}
+
+
+@dataclass(frozen=True)
+class Reader:
+    """How a cohort's cases are read."""
+
+    names: Names
+    modality: str | None
+    spacing_mm: Sequence[float] | None
+
+    def read(self, folder: Path) -> Case:
+        return read_case(folder, self.names, modality=self.modality, spacing_mm=self.spacing_mm)
 
 
 @dataclass(frozen=True)
@@ -88,6 +100,7 @@ def train(
     *,
     add_to: ModelLike = None,
     names: NamesLike = None,
+    spacing_mm: Sequence[float] | None = None,
     dry_run: bool = False,
     force: bool = False,
     jobs: int | None = None,
@@ -97,11 +110,10 @@ def train(
     if output and not dry_run:
         if suffix_of(output) != ".npz":
             raise InputError(f"{output} is not a name for a model. End it with .npz.")
-        check_target(output, force=force, inputs=paths_among(names))
+        check_target(output, force=force, inputs=paths_among(names, add_to))
     base, skipped = as_model(add_to, modality), dict[str, str]()
-    found = survey(
-        case_folders(cases), base, as_names(names), skipped, jobs, progress, learn=not dry_run, trust_files=True
-    )
+    reader = Reader(as_names(names), modality, spacing_mm)
+    found = survey(case_folders(cases), base, reader, skipped, jobs, progress, learn=not dry_run, trust_files=True)
     model = base if dry_run else with_learned(base, found)
     if output and not dry_run:
         progress("Writing", 1.0)
@@ -134,7 +146,7 @@ def entries_of(model: Model) -> list[Entry]:
 def survey(
     folders: Mapping[str, Path],
     model: Model,
-    names: Names,
+    reader: Reader,
     skipped: dict[str, str],
     jobs: int | None,
     progress: Progress,
@@ -150,10 +162,10 @@ def survey(
     by_files, by_scan = ({entry.get(key): entry for entry in entries_of(model)} for key in ("files", "scan"))
 
     def read(name: str, folder: Path) -> TrainingCase:
-        stamp = digest(files_stamp(folder), sorted(names.aliases.items()))
+        stamp = digest(files_stamp(folder), sorted(reader.names.aliases.items()), reader.spacing_mm)
         if trust_files and stamp in by_files:
             return TrainingCase(name, "known", by_files[stamp])
-        case = read_case(folder, names, modality=model.modality)
+        case = reader.read(folder)
         masks = {organ: mask for organ, mask in case.masks.items() if organ in ORGANS[model.modality]}
         if not masks:
             raise InputError(" ".join(["It has no contour of the prostate.", *case.notes]))
