@@ -26,10 +26,12 @@ class PelvicSegLogic(logic.ContourLogic):
     modality = "ct"
     DEFAULTS: ClassVar = dict.fromkeys(_ORGANS, True) | {"even_if_female": False, "refine": True, "show_bones": False}
 
-    def engine_options(self, volume: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    def engine_options(self, settings: dict[str, Any]) -> dict[str, Any]:
         without = [organ for organ in _ORGANS if not settings[organ]]
         if len(without) == len(_ORGANS):
             raise InputError("No structure is ticked. Tick at least one under Advanced.")
+        if not settings["refine"]:
+            without.append("bladder")  # the shape model has none
         return {"without": without} | {key: settings[key] for key in ("model", "refine", "even_if_female")}
 
 
@@ -38,10 +40,6 @@ class PelvicSegWidget(module.ContourWidget):
 
 
 class PelvicSegTest(module.ContourTest):
-    def runTest(self) -> None:
-        self.setUp()
-        self.test_simulated_patient()
-
     def test_simulated_patient(self) -> None:
         least_dice = {"Prostate": 0.7, "Rectum": 0.7, "Bladder": 0.7, "Femur_Head_L": 0.85, "Femur_Head_R": 0.85}
         self.check_simulated_patient(PelvicSegLogic(), least_dice)

@@ -11,10 +11,7 @@ from slicer.ScriptedLoadableModule import ScriptedLoadableModule
 if (Path(__file__).resolve().parents[1] / "prostateseg" / "scene").is_dir():
     sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from prostateseg.errors import InputError
 from prostateseg.scene import logic, module, packages
-
-_SPACING_SET = "prostateseg.spacingSet"
 
 
 class TRUSAtlasSeg(ScriptedLoadableModule):
@@ -30,18 +27,14 @@ class TRUSAtlasSegLogic(logic.ContourLogic):
     def require_packages(self) -> None:
         packages.require(packages.SCIKIT_LEARN, "Contouring ultrasound")
 
-    def engine_options(self, volume: Any, settings: dict[str, Any]) -> dict[str, Any]:
-        if volume.GetSpacing()[:2] == (1, 1) and not volume.GetAttribute(_SPACING_SET):
-            raise InputError(
-                "This scan has pixels of exactly 1 mm, which is what Slicer assumes when it finds no size in a file. "
-                "Under Advanced, enter the true voxel size and press Set."
-            )
+    def engine_options(self, settings: dict[str, Any]) -> dict[str, Any]:
         return {"atlas": settings["model"], "svm": settings["svm"], "axes": settings["axes"].strip().upper() or None}
 
     def set_spacing(self, volume: Any, spacing_mm: Sequence[float]) -> None:
         """Give the volume its true voxel size, along its i, j and k axes."""
-        volume.SetSpacing(*spacing_mm)
-        volume.SetAttribute(_SPACING_SET, "true")
+        from prostateseg.scene import volumes
+
+        volumes.set_spacing(volume, spacing_mm)
 
 
 class TRUSAtlasSegWidget(module.ContourWidget):
@@ -49,9 +42,5 @@ class TRUSAtlasSegWidget(module.ContourWidget):
 
 
 class TRUSAtlasSegTest(module.ContourTest):
-    def runTest(self) -> None:
-        self.setUp()
-        self.test_simulated_patient()
-
     def test_simulated_patient(self) -> None:
         self.check_simulated_patient(TRUSAtlasSegLogic(), {"Prostate": 0.8})

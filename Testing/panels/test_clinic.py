@@ -1,5 +1,6 @@
 """Building a library, training on it and validating, from the panel."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -21,33 +22,46 @@ def press(section, button, *answers):
     return user.status(section)
 
 
-@pytest.mark.parametrize("modality", ["ct", "trus"])
-def test_from_a_reviewed_case_to_a_validated_model(modality, request, tmp_path):
-    panel = request.getfixturevalue(f"{modality}_panel")
-    clinic, ui, library = panel.clinic, panel.clinic.ui, tmp_path / "bibliothèque"
+def test_a_reviewed_ct_teaches_the_model_that_apply_then_uses(ct_panel, tmp_path, monkeypatch):
+    monkeypatch.setenv("STANDIN_ABSENT", "sklearn joblib matplotlib")
+    clinic, ui, library = ct_panel.clinic, ct_panel.clinic.ui, tmp_path / "bibliothèque"
     assert not ui.trainButton.enabled
     ui.library.currentPath = str(library)
-    image, labels = user.patient(modality)
-    segmentation = user.contoured(panel, user.load(image), labels)
+    image, labels = user.patient("ct")
+    segmentation = user.contoured(ct_panel, user.load(image), labels)
     assert "marked as reviewed" in press(clinic, ui.addButton)
     review_state.set_reviewed(segmentation, "Prostate", True)
     assert press(clinic, ui.addButton).endswith("with Prostate.")
-    assert "in the library already" in press(clinic, ui.addButton)
     (folder,) = library.iterdir()
     case = read_case(folder)
     assert list(case.masks) == ["Prostate"]
     assert np.array_equal(sitk.GetArrayViewFromImage(case.masks["Prostate"]), sitk.GetArrayViewFromImage(labels) == 1)
     assert case.scan.image.GetOrigin() == pytest.approx(image.GetOrigin(), abs=1e-3)
 
-    image, labels = user.patient(modality, 20_000_002)
-    write_case(library / "<b>second", image, {"Prostate": labels == 1})
+    assert "Apply now uses" in press(clinic, ui.trainButton, tmp_path / "clinic")
+    assert ct_panel.ui.modelLabel.text == "clinic.npz"
+    ct_panel.advanced.ui.refine.click()  # quicker
+    assert results.stored(user.apply(ct_panel)).provenance["model"]["site_cases"] == 1
+
+
+def test_an_ultrasound_library_is_trained_on_as_it_changes_and_validated(trus_panel, tmp_path):
+    clinic, ui, library, model = trus_panel.clinic, trus_panel.clinic.ui, tmp_path / "library", tmp_path / "clinic.npz"
+    ui.library.currentPath = str(library)
+    image, labels = user.patient("trus", 20_000_002)
+    write_case(library / "<b>first", image, {"Prostate": labels == 1})
     (library / "broken").mkdir()
     (library / "broken" / "image.nii.gz").write_text("not an image")
-    assert "Apply now uses" in press(clinic, ui.trainButton, tmp_path / "clinic")
-    assert "<b>second" in ui.detailsText.plainText
+    press(clinic, ui.trainButton, model)
+    assert "<b>first" in ui.detailsText.plainText
     assert "Skipped broken" in ui.detailsText.plainText
-    assert len(load_model(tmp_path / "clinic.npz", modality).site) == 2
-    assert results.stored(user.apply(panel)).provenance["model"]["site_cases"] == 2
+
+    image, labels = user.patient("trus")
+    review_state.set_reviewed(user.contoured(trus_panel, user.load(image), labels), "Prostate", True)
+    press(clinic, ui.addButton)
+    assert "in the library already" in press(clinic, ui.addButton)
+    press(clinic, ui.trainButton, model)
+    assert "Cases learned: 1." in ui.detailsText.plainText
+    assert len(load_model(model, "trus").site) == 2
 
     assert not ui.reportButton.enabled
     assert "The report is in" in press(clinic, ui.validateButton, tmp_path)
@@ -55,6 +69,10 @@ def test_from_a_reviewed_case_to_a_validated_model(modality, request, tmp_path):
     assert "Leave-one-patient-out" in report.read_text(encoding="utf-8")
     ui.reportButton.click()
     assert dialogs.opened == [f"file://{report}"] * 2
+
+    shutil.rmtree(library / "<b>first")
+    press(clinic, ui.trainButton, model)
+    assert len(load_model(model, "trus").site) == 1
 
 
 def test_training_shows_progress_and_a_cancel_keeps_the_earlier_model(ct_panel, tmp_path):

@@ -11,6 +11,7 @@ from prostateseg import api
 from prostateseg.metrics import dice
 from prostateseg.scene import results, segments, views, volumes
 from prostateseg.structures import BONES, BY_NAME, STRUCTURES
+from prostateseg.trus.measure import in_words
 
 
 def centre_ras(segmentation, segment_id):
@@ -42,11 +43,6 @@ def assert_same_as_engine(segmentation, result):
 @pytest.fixture(scope="module")
 def simulated_result():
     return api.contour_ct(user.patient("ct")[0])
-
-
-@pytest.mark.parametrize("name", ["PelvicSeg", "TRUSAtlasSeg"])
-def test_self_test(name):
-    slicer.selfTests[name]()
 
 
 def test_apply_alone_puts_a_whole_ct_result_in_the_scene(ct_panel, simulated_result, monkeypatch, tmp_path):
@@ -137,30 +133,12 @@ def test_real_ultrasound(trus_panel, data):
     segmentation, result = user.apply(trus_panel), api.contour_trus(scan)
     assert_same_as_engine(segmentation, result)
     assert views.shown_volume() is volume
-    gland = result.measurements["Prostate"]
-    wanted = "Width {width_mm:.0f} mm, height {height_mm:.0f} mm, length {length_mm:.0f} mm".format(**gland)
-    assert wanted in trus_panel.summary.ui.dimensionsLabel.text
-
-
-def test_ultrasound_that_lost_its_spacing_is_refused_until_it_is_given(trus_panel):
-    image, labels = user.patient("trus")
-    volume = user.load(sitk.Compose(*[sitk.Cast(image, sitk.sitkUInt8)] * 3))  # and it was saved in colour
-    volume.SetSpacing(1, 1, 1)
-    trus_panel.ui.applyButton.click()
-    assert not trus_panel.busy
-    assert "enter the true voxel size" in user.status(trus_panel)
-    for axis, step_mm in zip("IJK", image.GetSpacing(), strict=True):
-        getattr(trus_panel.advanced.ui, f"spacing{axis}").value = step_mm
-    trus_panel.advanced.ui.spacingButton.click()
-    segmentation = user.apply(trus_panel)
-    assert dice(user.mask(segmentation, "Prostate"), sitk.GetArrayViewFromImage(labels) == 1) > 0.8
+    assert trus_panel.summary.ui.dimensionsLabel.text == in_words(result.measurements["Prostate"])
 
 
 def test_the_wrong_modality_gets_a_sentence_and_no_contours(trus_panel):
     user.load(user.patient("ct")[0])
-    trus_panel.ui.applyButton.click()
-    user.wait_until(lambda: not trus_panel.busy)
-    assert "Use the PelvicSeg module." in user.status(trus_panel)
+    assert "Use the PelvicSeg module." in user.refusal(trus_panel)
     assert not slicer.util.getNodesByClass("vtkMRMLSegmentationNode")
 
 

@@ -1,5 +1,7 @@
 """From a series as the DICOM module loads it to an RTSTRUCT."""
 
+import logging
+
 import dicom_files
 import numpy as np
 import pydicom
@@ -61,7 +63,8 @@ def filled(polygons, volume):
     return inside
 
 
-def test_an_uneven_series_from_loading_through_an_edit_to_the_planning_system(ct_panel, tmp_path):
+def test_an_uneven_series_from_loading_through_an_edit_to_the_planning_system(ct_panel, tmp_path, caplog):
+    caplog.set_level(logging.INFO)
     image, labels = user.patient("ct")
     truth = sitk.GetArrayViewFromImage(labels)
     middle = int(np.argwhere(truth == 1)[:, 0].mean())
@@ -73,8 +76,8 @@ def test_an_uneven_series_from_loading_through_an_edit_to_the_planning_system(ct
     assert segmentation.GetParentTransformNode() is volume.GetParentTransformNode()
     assert "unevenly spaced" in ct_panel.summary.ui.flagsLabel.text
     assert dice(user.mask(segmentation, "Prostate"), truth[keep] == 1) > 0.7
-    femur_ml = (truth == 4).sum() * Grid.of(image).voxel_ml
-    assert float(user.table(ct_panel)["Femur_Head_L"][0]) == pytest.approx(femur_ml, rel=0.15)
+    prostate_ml = user.mask(segmentation, "Prostate").sum(axis=(1, 2)) @ np.gradient(keep) * Grid.of(image).voxel_ml
+    assert float(user.table(ct_panel)["Prostate"][0]) == pytest.approx(prostate_ml, abs=0.1)
 
     prostate = user.mask(segmentation, "Prostate").astype(np.uint8)
     prostate[np.flatnonzero(prostate.any(axis=(1, 2)))[-2:]] = 0
@@ -88,6 +91,7 @@ def test_an_uneven_series_from_loading_through_an_edit_to_the_planning_system(ct
     export(ct_panel, tmp_path / "rs.dcm")
 
     assert "Patient: Müller, Jörg\nPatient ID: <b>7\nSeries date: 2024-01-02" in dialogs.shown[0]
+    assert "Müller" not in caplog.text  # Slicer keeps its log in a file
     written = rois(tmp_path / "rs.dcm")
     assert list(written) == ["Prostate", "Rectum", "Bladder", "Femur_Head_L", "Femur_Head_R", "Spacer"]
     assert dice(filled(written["Prostate"][1], ct_panel.volume), prostate != 0) > 0.99
@@ -125,6 +129,17 @@ def test_contours_land_on_the_anatomy_however_the_series_lies(ct_panel, series, 
     assert np.abs(away_mm - RADIUS_MM).mean() < 0.4
 
 
+def test_an_ultrasound_series_is_exported_if_it_has_a_frame_of_reference(trus_panel, tmp_path):
+    contoured_ball(trus_panel, tmp_path / "placed", Modality="US")
+    export(trus_panel, tmp_path / "rs.dcm")
+    points_mm = np.vstack([points for _, points in rois(tmp_path / "rs.dcm")["Prostate"][1]])
+    assert np.abs(np.linalg.norm(points_mm - BALL_MM, axis=1) - RADIUS_MM).max() < 1.5
+
+    contoured_ball(trus_panel, tmp_path / "unplaced", Modality="US", FrameOfReferenceUID=None)
+    trus_panel.export.ui.exportButton.click()
+    assert "no frame of reference" in user.status(trus_panel.export)
+
+
 def move(segmentation, paths):
     volume = slicer.util.getNode("2: Pelvis")
     shift = np.eye(4)
@@ -138,6 +153,11 @@ def move_and_harden(segmentation, paths):
     segmentation.HardenTransform()
 
 
+def shift_the_contours_alone(segmentation, paths):
+    user.put_under(segmentation, np.eye(4) + 2 * np.eye(4, k=3))
+    segmentation.HardenTransform()
+
+
 def paste_from_another_series(segmentation, paths):
     segmentation.GetSegmentation().GetSegment("Prostate").SetTag(SERIES_TAG, "0123456789ab")
 
@@ -147,6 +167,7 @@ def paste_from_another_series(segmentation, paths):
     [
         (move, "has been moved"),
         (move_and_harden, "has been moved"),
+        (shift_the_contours_alone, "no longer lies on"),
         (paste_from_another_series, "another DICOM series"),
         (lambda segmentation, paths: paths[3].unlink(), "cannot be found"),
         (lambda *_: slicer.util.getNode("2: Pelvis").RemoveAttribute("DICOM.instanceUIDs"), "through the DICOM module"),

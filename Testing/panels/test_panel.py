@@ -117,6 +117,16 @@ def test_the_table_follows_edits_and_transforms(trus_panel):
     assert user.table(trus_panel)["Prostate"][0] == "6.0"
     assert "Width 20 mm" in trus_panel.summary.ui.dimensionsLabel.text
 
+    volume.HardenTransform()
+    contours.HardenTransform()
+    user.settle()
+    assert (user.table(trus_panel)["Prostate"][0], trus_panel.summary.ui.flagsLabel.text) == ("6.0", "")
+    trus_panel.advanced.ui.spacingK.value = 3
+    trus_panel.advanced.ui.spacingButton.click()
+    user.settle()
+    assert "no longer lies on" in trus_panel.summary.ui.flagsLabel.text
+    assert user.table(trus_panel) == {}
+
 
 @pytest.mark.parametrize("seed", range(6))
 def test_an_image_lands_on_the_voxels_that_lie_at_its_place_in_the_world(ct_panel, seed):
@@ -163,10 +173,9 @@ def test_the_model_is_remembered_between_sessions_and_a_lost_one_is_never_passed
     panel = slicer.util.getModuleWidget("PelvicSeg").panel
     assert panel.ui.modelLabel.text == "clinic.npz"
     user.load(cube()[0])
-    panel.ui.applyButton.click()
-    user.wait_until(lambda: not panel.busy)
-    assert "clinic.npz" in user.status(panel)
-    assert panel.segmentation is None
+    assert "clinic.npz" in user.refusal(panel)
+    panel.clinic.ui.model.currentPath = ""
+    assert (panel.logic.model_path(), panel.ui.modelLabel.text) == (None, "built-in")
 
 
 @pytest.mark.parametrize(("fixture", "index"), [("ct_panel", 0), ("trus_panel", 1)])

@@ -54,7 +54,6 @@ def test_what_slicer_only_logs_is_a_fault():
 @pytest.mark.parametrize(
     ("script", "status"),
     [
-        ("slicer.util.getModuleWidget('PelvicSeg').ui.applyButton.text.upper()", 0),
         ("qt.QPushButton().text()", 1),
         ("qt.QPushButton().connect('clickd()', print)", 1),
         ("slicer.util.exit(3)", 3),

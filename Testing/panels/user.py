@@ -22,7 +22,7 @@ def wait_until(condition, seconds=300):
     while not condition():
         assert time.monotonic() < deadline, "timed out"
         slicer.app.processEvents()
-        time.sleep(0.005)
+        time.sleep(0.02)
 
 
 def settle():
@@ -63,6 +63,15 @@ def apply(panel):
     wait_until(lambda: not panel.busy)
     assert panel.segmentation is not before, status(panel)
     return panel.segmentation
+
+
+def refusal(panel):
+    """Press Apply, and return why it gave no contours."""
+    before = panel.segmentation
+    panel.ui.applyButton.click()
+    wait_until(lambda: not panel.busy)
+    assert panel.segmentation is before
+    return status(panel)
 
 
 def contoured(panel, volume, labels, **fields):

@@ -21,12 +21,9 @@ def _ask(text, refusal):
 @slicer_class
 class ctkMessageBox(QtWidgets.QMessageBox):
     def exec(self):
-        offered = self.standardButtons()
-        agree, refuse = (self.Yes, self.No) if offered & self.Yes else (self.Ok, self.Cancel)
-        if not offered & refuse:
-            shown.append(self.text())
-            return agree
-        return agree if _ask(self.text(), False) else refuse
+        button = self.StandardButton
+        assert self.standardButtons() == button.Ok | button.Cancel
+        return button.Ok if _ask(self.text(), False) else button.Cancel
 
 
 class QFileDialog(QtWidgets.QFileDialog):

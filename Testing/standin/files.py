@@ -63,6 +63,12 @@ class DicomDatabase:
         return self._files.get(uid, "")
 
 
+def link_to_dicom(volume, datasets):
+    """Mark a volume as loaded from these files, in this order."""
+    volume.SetAttribute("DICOM.instanceUIDs", " ".join(dataset.SOPInstanceUID for dataset in datasets))
+    slicer.dicomDatabase._files.update({dataset.SOPInstanceUID: str(dataset.filename) for dataset in datasets})
+
+
 def load_dicom(files, name="2: Pelvis", regularise=True):
     """One axial series, as the DICOM module loads it: evenly spaced, and under a grid transform if it is not."""
     import pydicom
@@ -79,8 +85,7 @@ def load_dicom(files, name="2: Pelvis", regularise=True):
     matrix[:3] = np.column_stack([row * between_columns, column * between_rows, step, positions[0]])
     voxels = [s.pixel_array * float(s.get("RescaleSlope", 1)) + float(s.get("RescaleIntercept", 0)) for s in slices]
     volume = slicer.util.addVolumeFromArray(np.array(voxels, np.int32), matrix, name)
-    volume.SetAttribute("DICOM.instanceUIDs", " ".join(dataset.SOPInstanceUID for dataset in slices))
-    slicer.dicomDatabase._files.update({dataset.SOPInstanceUID: str(dataset.filename) for dataset in slices})
+    link_to_dicom(volume, slices)
 
     shifts = positions - positions[0] - np.outer(range(len(slices)), step)
     if regularise and np.abs(shifts).max() > 1e-3:

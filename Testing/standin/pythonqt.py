@@ -8,6 +8,7 @@ import enum
 import inspect
 import re
 import sys
+import typing
 import weakref
 from contextlib import suppress
 from functools import cache, partial
@@ -59,16 +60,18 @@ def _adopt(wrapper, qt_object):
     return wrapper
 
 
+def _as_enum(kind, value):
+    enums = [option for option in typing.get_args(kind) or [kind] if isinstance(option, enum.EnumType)]
+    return enums[0](value) if enums and isinstance(value, int) else value
+
+
 def _with_enums(function, arguments):
     """The arguments as each overload wants them: PySide takes no int for an enum."""
     overloads = get_signature(function) or []
     for overload in overloads if isinstance(overloads, list) else [overloads]:
         kinds = [parameter.annotation for name, parameter in overload.parameters.items() if name != "self"]
         if len(kinds) >= len(arguments):
-            yield [
-                kind(value) if isinstance(kind, enum.EnumType) and isinstance(value, int) else value
-                for kind, value in zip(kinds, arguments, strict=False)
-            ]
+            yield [_as_enum(kind, value) for kind, value in zip(kinds, arguments, strict=False)]
 
 
 def _invoke(function, arguments, keywords):
@@ -248,7 +251,8 @@ class Wrapper(metaclass=WrapperClass):
             kind = declared.typeName()
             if kind in ("int", "double") and not isinstance(value, int | float):
                 raise AttributeError(f"Property '{name}' of type '{kind}' does not accept {value!r}")
-            if not declared.write(qt_object, {"QString": str, "int": int, "bool": bool}.get(kind, to_qt)(value)):
+            convert = {"QString": str, "int": int, "bool": bool}.get(kind, int if declared.isEnumType() else to_qt)
+            if not declared.write(qt_object, convert(value)):
                 raise AttributeError(f"Property '{name}' of {type(self).__name__} cannot be set to {value!r}")
         elif _is_dynamic_property(qt_object, name):
             qt_object.setProperty(name, to_qt(value))

@@ -146,17 +146,25 @@ class ctkCollapsibleButton(QtWidgets.QGroupBox):
 
 @slicer_class
 class ctkPathLineEdit(QtWidgets.QWidget):
+    """As in CTK, an empty path is not valid, and only a valid one is announced."""
+
     Dirs, Files = 1, 2
-    currentPathChanged = QtCore.Signal(str)
+    currentPathChanged, validInputChanged = QtCore.Signal(str), QtCore.Signal(bool)
     currentPath = QtCore.Property(str, lambda self: self._edit.text(), lambda self, path: self._edit.setText(path))
     filters = stored_property(int, "filters")
-    nameFilters = stored_property("QStringList", "nameFilters")
     showHistoryButton = stored_property(bool, "showHistoryButton")
-    _filters, _nameFilters, _showHistoryButton = 7, (), True
+    _filters, _showHistoryButton, _valid = 7, True, False
 
     def __init__(self, parent=None):
         super().__init__(parent)
         self._edit, browse = QtWidgets.QLineEdit(), QtWidgets.QToolButton()
-        self._edit.textChanged.connect(self.currentPathChanged)
+        self._edit.textChanged.connect(self._announce)
         browse.setText("...")
         _fill(self, self._edit, browse)
+
+    def _announce(self, path):
+        if path:
+            self.currentPathChanged.emit(path)
+        if bool(path) != self._valid:
+            self._valid = bool(path)
+            self.validInputChanged.emit(self._valid)

@@ -12,9 +12,8 @@ from prostateseg.scene.resources import load_ui
 _ERROR_STYLE = "background: #fde3e1; color: #6b0d06; border: 2px solid #c62d1f; border-radius: 3px; padding: 6px;"
 # The engine's messages name the command line's options.
 _IN_THE_PANEL = {
-    "with --spacing": "under Advanced",
-    "--spacing": "Voxel size, under Advanced",
-    "--axes": "Axes, under Advanced",
+    "with --spacing": "under Advanced, and press Set",
+    "--axes": "the axes under Advanced",
     "--centre": "a click in the gland's centre, under Review",
     "--names": "under Your clinic's model",
     ", or replace it with --force": "",

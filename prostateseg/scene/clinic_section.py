@@ -16,8 +16,6 @@ from prostateseg.scene.resources import load_ui
 if TYPE_CHECKING:
     from prostateseg.scene.panel import Panel
 
-_MODEL_FILES = "Models (*.npz)"
-
 
 class ClinicSection:
     """Its jobs run beside the panel's own, so that patients can be contoured while a model trains."""
@@ -28,10 +26,10 @@ class ClinicSection:
         self.activity = Activity(self.ui.activityLayout, self._enable)
         self.ui.library.filters = ctk.ctkPathLineEdit.Dirs
         self.ui.model.filters = self.ui.names.filters = ctk.ctkPathLineEdit.Files
-        self.ui.model.nameFilters = [_MODEL_FILES]
         for key in ("model", "library", "names"):
             getattr(self.ui, key).currentPath = self._logic.remembered(key) or ""
-            getattr(self.ui, key).connect("currentPathChanged(QString)", partial(self._remember, key))
+            for signal in ("currentPathChanged(QString)", "validInputChanged(bool)"):  # emptying sends only the second
+                getattr(self.ui, key).connect(signal, partial(self._on_path_changed, key))
         self.ui.addButton.connect("clicked()", self._add_case)
         self.ui.trainButton.connect("clicked()", self._train)
         self.ui.validateButton.connect("clicked()", self._validate)
@@ -41,6 +39,9 @@ class ClinicSection:
 
     def set_nodes(self, volume: Any, segmentation: Any) -> None:
         self._enable()
+
+    def _on_path_changed(self, key: str, *_: Any) -> None:
+        self._remember(key, getattr(self.ui, key).currentPath)
 
     def _remember(self, key: str, path: str | Path) -> None:
         self._logic.remember(key, path)
@@ -63,7 +64,7 @@ class ClinicSection:
     def _train(self) -> None:
         library = Path(self.ui.library.currentPath)
         suggestion = library.parent / f"{self._logic.modality}-model.npz"
-        if not (target := ask_where_to_save("Save the model", suggestion, _MODEL_FILES)):
+        if not (target := ask_where_to_save("Save the model", suggestion, "Models (*.npz)")):
             return
         output, force = target
 

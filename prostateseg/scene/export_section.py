@@ -22,6 +22,13 @@ def ask_where_to_save(title: str, suggestion: Path, name_filter: str) -> tuple[P
     return Path(chosen if complete else chosen + suggestion.suffix), complete
 
 
+def _confirm(question: str) -> bool:
+    """Slicer's confirmOkCancelDisplay would copy the patient's name and ID into its log file."""
+    box = qt.QMessageBox
+    looks = {"windowTitle": "Export RTSTRUCT", "icon": box.Question, "textFormat": qt.Qt.PlainText}
+    return bool(slicer.util.messageBox(question, standardButtons=box.Ok | box.Cancel, **looks) == box.Ok)
+
+
 class ExportSection:
     def __init__(self, panel: "Panel") -> None:
         self._panel = panel
@@ -42,7 +49,7 @@ class ExportSection:
             with slicer.util.WaitCursor():
                 export = Export(self._panel.segmentation, logic.remembered("names"))
             question = f"Export these contours as an unapproved RTSTRUCT?\n\n{in_panel_terms(export.summary())}"
-            if not slicer.util.confirmOkCancelDisplay(question, "Export RTSTRUCT", textFormat=qt.Qt.PlainText):
+            if not _confirm(question):
                 return
             suggestion = Path(logic.remembered("exports") or Path.home(), export.file_name())
             if target := ask_where_to_save("Export RTSTRUCT", suggestion, "DICOM (*.dcm)"):

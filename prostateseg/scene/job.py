@@ -95,15 +95,19 @@ class Job(VTKObservationMixin):
         return self.result
 
     def _prepare(self, task: str, arguments: Mapping[str, Any], arrays: Mapping[str, Any]) -> Generator[None]:
+        from numpy.lib import format as npy
+
         self._progress("Starting", 0)
         for name, array in arrays.items():
-            with (self._folder / name).open("wb") as file:
+            with (self._folder / f"{name}.npy").open("wb") as file:
+                npy.write_array_header_1_0(
+                    file, {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
+                )
                 flat, step = array.reshape(-1), _CHUNK_BYTES // array.itemsize
                 for start in range(0, flat.size, step):
                     file.write(flat[start : start + step].data)
                     yield
-        layouts = {name: (array.dtype.str, array.shape) for name, array in arrays.items()}
-        request = {"task": task, "arguments": arguments, "arrays": layouts}
+        request = {"task": task, "arguments": arguments}
         (self._folder / worker.REQUEST).write_text(json.dumps(request, default=os.fspath), encoding="utf-8")
         self._process.start(shutil.which("PythonSlicer") or "PythonSlicer", [worker.__file__, str(self._folder)])
 

@@ -12,7 +12,7 @@ from prostateseg.scene.job import Job
 from prostateseg.scene.review_state import state_of
 
 
-def add_case(segmentation: Any, library: str | Path, **callbacks: Any) -> Job:
+def add_case(segmentation: Any, modality: str, library: str | Path, **callbacks: Any) -> Job:
     """Copy the scan and its reviewed organs. The job's result is the new case's folder, and those organs."""
     volume, masks, windows = segments.volume_of(segmentation), {}, {}
     for organ, segment_id in segments.structure_ids(segmentation).items():
@@ -27,13 +27,13 @@ def add_case(segmentation: Any, library: str | Path, **callbacks: Any) -> Job:
             raise InputError(f"This scan is in the library already, as {name}. To replace it, delete that folder.")
         return _publish(folder / name, Path(library, name)), list(masks)
 
-    arguments = {"source": volumes.source_of(volume), "windows": windows}
+    arguments = {"source": volumes.source_of(volume), "modality": modality, "windows": windows}
     arrays = {"voxels": volumes.voxels_of(volume), **masks}
     return Job("write_case", arguments, collect, arrays=arrays, **callbacks)
 
 
 def train(cohort: dict[str, Any], output: str | Path, force: bool = False, **callbacks: Any) -> Job:
-    """`cohort` has the modality, the library and the names file. The job's result is an account of the training."""
+    """`cohort` has the arguments of `tasks.train`. The job's result is an account of the training."""
     check_target(output, force=force)
 
     def collect(folder: Path, account: str) -> str:

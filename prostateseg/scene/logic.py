@@ -21,7 +21,7 @@ class ContourLogic(ScriptedLoadableModuleLogic):
     modality: ClassVar[str]
     DEFAULTS: ClassVar[dict[str, Any]]
 
-    def engine_options(self, volume: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    def engine_options(self, settings: dict[str, Any]) -> dict[str, Any]:
         """The arguments of this modality's contouring task."""
         raise NotImplementedError
 
@@ -60,6 +60,8 @@ class ContourLogic(ScriptedLoadableModuleLogic):
         **settings: Any,
     ) -> Job:
         """Start contouring, and return at once. `model` and the keys of DEFAULTS override the saved settings."""
+        import numpy as np
+
         from prostateseg.io.results import load_result
         from prostateseg.scene import results, views, volumes
 
@@ -69,18 +71,19 @@ class ContourLogic(ScriptedLoadableModuleLogic):
         volumes.voxels_of(volume)  # refuses what is not a scan, before anything is installed for it
         self.require_packages()
         arguments = {"modality": self.modality, "source": volumes.source_of(volume)}
-        arguments |= self.engine_options(volume, settings)
+        arguments |= self.engine_options(settings)
         if centre_ras is not None:
             arguments["centre_mm"] = (volumes.FLIP * centre_ras).tolist()
         stack, image_data = volumes.stack_of(volume), volume.GetImageData()
         modified = image_data.GetMTime()
 
-        def collect(folder: Path, tags: dict[str, dict[str, str]]) -> Any:
+        def collect(folder: Path, returned: dict[str, Any]) -> Any:
             same_voxels = volume.GetImageData() is image_data and image_data.GetMTime() == modified
             if not same_voxels or not volumes.stack_of(volume).lies_at(stack, 1e-3):
                 raise InputError(f"“{volume.GetName()}” was changed or moved while it was contoured. Apply again.")
             with slicer.util.RenderBlocker():
-                segmentation = results.add_result(load_result(folder), volume, tags)
+                volume.SetSpacing(*np.multiply(volume.GetSpacing(), returned["scale"]))
+                segmentation = results.add_result(load_result(folder), volume, returned["tags"])
                 results.show_only(segmentation, self.modality)
                 results.show_bones(segmentation, settings.get("show_bones", False))
                 views.show_result(segmentation, self.modality)
@@ -99,13 +102,13 @@ class ContourLogic(ScriptedLoadableModuleLogic):
         """Start copying the scan and its reviewed organs into a library. `callbacks` are those of `start`."""
         from prostateseg.scene import library
 
-        return library.add_case(segmentation, folder, **callbacks)
+        return library.add_case(segmentation, self.modality, folder, **callbacks)
 
     def train(self, folder: str | Path, output: str | Path, force: bool = False, **callbacks: Any) -> Job:
         """Start training a model on a folder of cases."""
         from prostateseg.scene import library
 
-        return library.train(self._cohort(folder), output, force, **callbacks)
+        return library.train(self._cohort(folder) | {"model": self.model_path()}, output, force, **callbacks)
 
     def validate(self, folder: str | Path, output: str | Path, **callbacks: Any) -> Job:
         """Start a leave-one-patient-out validation on a folder of cases."""

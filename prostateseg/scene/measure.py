@@ -6,6 +6,7 @@ import numpy as np
 
 from prostateseg.scene import results, segments, volumes
 from prostateseg.structures import PROSTATE
+from prostateseg.trus.measure import gland_measurements
 
 
 def volume_ml(segmentation: Any, segment_id: str) -> float:
@@ -16,8 +17,6 @@ def volume_ml(segmentation: Any, segment_id: str) -> float:
 
 def gland(segmentation: Any) -> dict[str, float]:
     """The prostate's width, height and length on ultrasound. Empty if there is no prostate."""
-    from prostateseg.trus.measure import gland_measurements
-
     volume, segment_id = segments.volume_of(segmentation), segments.structure_ids(segmentation).get(PROSTATE.name)
     if segment_id is None:
         return {}
@@ -25,5 +24,8 @@ def gland(segmentation: Any) -> dict[str, float]:
     if not mask.any():
         return {}
     stack = volumes.stack_of(volume, window)
-    all_slices = np.pad(mask, ((window[0].start, stack.shape[0] - window[0].stop), (1, 1), (1, 1)))
-    return gland_measurements(stack.mask_image(all_slices), results.stored(segmentation).provenance.get("axes"))
+    # A margin only where the scan has one, so that a gland at its edge counts as cut off.
+    margins = [(span.start, count - span.stop) for span, count in zip(window, stack.shape, strict=True)]
+    all_slices = np.pad(mask, [margins[0], *np.minimum(margins[1:], 1)])
+    provenance = results.stored(segmentation).provenance
+    return gland_measurements(stack.mask_image(all_slices), provenance.get("axes"), provenance.get("cut_off", ()))

@@ -94,6 +94,10 @@ class ContourTest(ScriptedLoadableModuleTest):
     def setUp(self) -> None:
         slicer.mrmlScene.Clear()
 
+    def runTest(self) -> None:
+        self.setUp()
+        self.test_simulated_patient()
+
     def check_simulated_patient(self, logic: ContourLogic, least_dice: dict[str, float]) -> None:
         """Run the real pipeline with the built-in model, and compare what is in the scene with the truth."""
         import SimpleITK as sitk

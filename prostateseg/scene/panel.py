@@ -34,9 +34,8 @@ class Panel(VTKObservationMixin):
         self.summary, self.advanced = SummarySection(self), AdvancedSection(self)
         self.refresh = self.summary.refresh
         self.review = ReviewSection(self)
-        self._sections: list[Any] = [self.summary, self.review, self.advanced]
         self.export, self.clinic = ExportSection(self), ClinicSection(self)
-        self._sections[-1:] = [self.export, self.advanced, self.clinic]
+        self._sections: list[Any] = [self.summary, self.review, self.export, self.advanced, self.clinic]
         for section in self._sections:
             self.ui.sectionsLayout.addWidget(section.widget)
 

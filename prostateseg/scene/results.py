@@ -46,7 +46,7 @@ def add_result(result: Result, volume: Any, tags: Mapping[str, Mapping[str, str]
     segmentation.SetAttribute(_MODALITY_ATTRIBUTE, result.modality)
     segmentation.SetNodeReferenceID(segments.VOLUME_ROLE, volume.GetID())
     if result.uncertainty is not None:
-        _store_uncertainty(segmentation, result.uncertainty, volume)
+        _store_uncertainty(segmentation, result.uncertainty)
     segmentation.CreateClosedSurfaceRepresentation()
     segmentation.GetDisplayNode().SetOpacity2DFill(0.15)  # a reviewer needs to see the image under the contour
     segmentation.GetDisplayNode().SetOpacity3D(0.8)
@@ -95,8 +95,7 @@ def uncertainty(segmentation: Any) -> sitk.Image | None:
         return None
     record, volume = json.loads(segmentation.GetAttribute(_UNCERTAINTY_ATTRIBUTE)), segments.volume_of(segmentation)
     values = np.frombuffer(zlib.decompress(base64.b64decode(record["values"])), np.uint8).reshape(record["shape"])
-    ras_to_grid = volumes.matrix_of(volumes.grid_of(volume)) @ np.linalg.inv(volumes.ijk_to_ras(volume))
-    matrix = (ras_to_grid @ record["index_to_ras"])[:3]
+    matrix = (volumes.matrix_of(volumes.grid_of(volume)) @ record["to_voxels"])[:3]
     spacing_mm = np.linalg.norm(matrix[:, :3], axis=0)
     return Grid(values.shape, matrix[:, 3], spacing_mm, matrix[:, :3] / spacing_mm).image(values / np.float32(255))
 
@@ -117,11 +116,11 @@ def _index_to_ras(image: sitk.Image, volume: Any) -> np.ndarray:
     return volumes.ijk_to_ras(volume) @ volumes.matrix_of(Grid.of(image))
 
 
-def _store_uncertainty(segmentation: Any, image: sitk.Image, volume: Any) -> None:
+def _store_uncertainty(segmentation: Any, image: sitk.Image) -> None:
     """In an attribute: a hidden volume node would be skipped by the Save dialog, and outlive the segmentation."""
     values = np.rint(np.clip(sitk.GetArrayViewFromImage(image), 0, 1) * 255).astype(np.uint8)
     packed = base64.b64encode(zlib.compress(values.tobytes())).decode()
-    record = {"shape": values.shape, "index_to_ras": _index_to_ras(image, volume).tolist(), "values": packed}
+    record = {"shape": values.shape, "to_voxels": volumes.matrix_of(Grid.of(image)).tolist(), "values": packed}
     segmentation.SetAttribute(_UNCERTAINTY_ATTRIBUTE, json.dumps(record))
 
 

@@ -85,14 +85,27 @@ def _check_together(segmentation: Any, volume: Any) -> None:
             f"“{segmentation.GetName()}” and “{volume.GetName()}” are under different transforms, so one has moved "
             "without the other. Put both under the same transform in the Data module."
         )
+    converter, matrix, extent = slicer.vtkSegmentationConverter, vtk.vtkMatrix4x4(), [0] * 6
+    geometry = segmentation.GetSegmentation().GetConversionParameter(converter.GetReferenceImageGeometryParameterName())
+    # A geometry of another size is one that the user chose, such as an oversampled one.
+    if (
+        converter.DeserializeImageGeometry(geometry, matrix, extent)
+        and tuple(extent) == volume.GetImageData().GetExtent()
+    ):
+        drift_mm = np.abs(slicer.util.arrayFromVTKMatrix(matrix) - volumes.ijk_to_ras(volume)).max()
+        if drift_mm > 1e-3:
+            raise InputError(
+                f"“{segmentation.GetName()}” no longer lies on “{volume.GetName()}”: one of them has been moved or "
+                "given another voxel size. Undo that, or Apply again."
+            )
 
 
 def read_mask(segmentation: Any, segment_id: str, volume: Any) -> tuple[Window, np.ndarray]:
     """The segment's bounding box among the volume's voxels, and its mask there. Both are empty for an empty segment."""
+    shape, ijk_to_ras = volumes.voxels_of(volume).shape[:3], volumes.ijk_to_ras(volume)
     _check_together(segmentation, volume)
     labelmap = _labelmap(segmentation, segment_id)
     label = segmentation.GetSegmentation().GetSegment(segment_id).GetLabelValue()
-    shape, ijk_to_ras = volumes.voxels_of(volume).shape[:3], volumes.ijk_to_ras(volume)
     start, mask = _cropped(labelmap, label)
     if not mask.size:
         return _NOWHERE, mask

@@ -52,6 +52,11 @@ class Stack:
         straight_mm = self.positions_mm[0] + np.outer(levels_mm, normal)
         return np.allclose(self.positions_mm, straight_mm, rtol=0, atol=POSITION_TOLERANCE_MM)
 
+    def scaled(self, factors: np.ndarray) -> Self:
+        """With voxels that are larger by these factors along x, y and z, and the first voxel where it was."""
+        positions_mm = self.positions_mm + (self.positions_mm - self.positions_mm[0]) * (factors[2] - 1)
+        return replace(self, positions_mm=positions_mm, steps_mm=self.steps_mm * factors[:2, None])
+
     def corners_mm(self) -> np.ndarray:
         """(slices, 4, 3)"""
         right, bottom = self.shape[2] - 1, self.shape[1] - 1

@@ -12,6 +12,7 @@ from prostateseg.scene import measure, results, segments
 from prostateseg.scene.activity import in_panel_terms
 from prostateseg.scene.resources import load_ui
 from prostateseg.scene.review_state import state_of
+from prostateseg.trus.measure import in_words
 
 if TYPE_CHECKING:
     from prostateseg.scene.panel import Panel
@@ -81,7 +82,4 @@ class SummarySection(VTKObservationMixin):
             table.item(row, 0).setIcon(qt.QIcon(swatch))
         table.setFixedHeight((table.rowCount + 1) * table.verticalHeader().defaultSectionSize + 2 * table.frameWidth)
         if self._panel.modality == "trus" and (gland := measure.gland(segmentation)):
-            self.ui.dimensionsLabel.text = (
-                "Width {width_mm:.0f} mm, height {height_mm:.0f} mm, length {length_mm:.0f} mm.\n"
-                "By the ellipsoid formula: {ellipsoid_ml:.1f} mL."
-            ).format(**gland)
+            self.ui.dimensionsLabel.text = in_words(gland)

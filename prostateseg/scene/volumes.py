@@ -1,5 +1,6 @@
 """Volume nodes in the engine's terms: LPS millimetres, and arrays indexed (z, y, x)."""
 
+from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
@@ -12,9 +13,11 @@ from vtk.util import numpy_support
 
 from prostateseg.errors import InputError
 from prostateseg.grid import Grid
+from prostateseg.io.volumes import check_size
 from prostateseg.scene.stack import Stack, Window, grey
 
 FLIP = np.array([-1.0, -1.0, 1.0])  # RAS to LPS, and back
+_SPACING_SET = "prostateseg.spacingSet"
 
 
 def voxels_of(volume: Any) -> np.ndarray:
@@ -25,7 +28,11 @@ def voxels_of(volume: Any) -> np.ndarray:
     if volume.GetClassName() not in ("vtkMRMLScalarVolumeNode", "vtkMRMLVectorVolumeNode"):
         raise InputError(f"“{name}” is not a scan. Select the CT or the ultrasound itself.")
     if volume.GetImageData() is None or min(volume.GetImageData().GetDimensions()) < 2:
-        raise InputError(f"“{name}” is empty or a single slice. Load the whole 3D scan.")
+        raise InputError(
+            f"“{name}” is empty or a single slice. Load the whole 3D scan. If the DICOM module made a sequence of it, "
+            "tick Advanced there, press Examine, and load it as a Scalar Volume."
+        )
+    check_size(f"“{name}”", volume.GetImageData().GetDimensions())
     return slicer.util.arrayFromVolume(volume)
 
 
@@ -111,6 +118,12 @@ def dicom_files(volume: Any) -> list[str]:
     return files if all(files) else []
 
 
+def set_spacing(volume: Any, spacing_mm: Sequence[float]) -> None:
+    """Give the volume a voxel size that then outranks its files'."""
+    volume.SetSpacing(*spacing_mm)
+    volume.SetAttribute(_SPACING_SET, "true")
+
+
 def source_of(volume: Any) -> dict[str, Any]:
     """What a task needs, beside the voxels, to make a Scan."""
     stack, tree = stack_of(volume), slicer.mrmlScene.GetSubjectHierarchyNode()
@@ -123,5 +136,10 @@ def source_of(volume: Any) -> dict[str, Any]:
         "steps_mm": stack.steps_mm.tolist(),
         "warped": stack.warped,
         "header": {keyword: value for keyword, value in header.items() if value},
-        "files": dicom_files(volume),
+        "spacing_mm": volume.GetSpacing(),
+        "spacing_set": bool(volume.GetAttribute(_SPACING_SET)),
+        "transformed": volume.GetParentTransformNode() is not None,
+        "file": volume.GetStorageNode().GetFileName() if volume.GetStorageNode() else None,
+        "instance_uids": instance_uids(volume),
+        "dicom_files": dicom_files(volume),
     }

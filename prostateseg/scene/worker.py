@@ -43,17 +43,13 @@ def main(folder: Path) -> None:
     from prostateseg.failures import explain
 
     try:
-        import numpy as np
-
         from prostateseg.scene import tasks
 
+        def progress(stage: str, fraction: float) -> None:
+            tell(stage=stage, fraction=float(fraction))
+
         request = json.loads((folder / REQUEST).read_text(encoding="utf-8"))
-        arguments = request["arguments"]
-        for name, (dtype, shape) in request["arrays"].items():
-            arguments[name] = np.fromfile(folder / name, dtype).reshape(shape)
-            (folder / name).unlink()
-        task = getattr(tasks, request["task"])
-        tell(returned=task(folder, lambda stage, fraction: tell(stage=stage, fraction=float(fraction)), **arguments))
+        tell(returned=getattr(tasks, request["task"])(folder, progress, **request["arguments"]))
     except Exception as error:
         traceback.print_exc()
         tell(error=explain(error))
