@@ -95,4 +95,4 @@ for name in ("PelvicSeg", "TRUSAtlasSeg"):
     page.paste(left)
     for index, view in enumerate((axial, surface_view(segmentation), coronal, sagittal)):
         page.paste(view, (left.width + index % 2 * VIEW_PIXELS, index // 2 * VIEW_PIXELS))
-    page.quantize(256, Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE).save(folder / f"{name}.png", optimize=True)
+    page.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=1).save(folder / f"{name}.png", optimize=True)

@@ -165,6 +165,18 @@ def test_a_segment_on_a_finer_grid_of_its_own_is_read_on_the_volumes(ct_panel):
     assert np.array_equal(segments.read_labels(contours, volume, whole), sitk.GetArrayViewFromImage(labels))
 
 
+def test_contours_on_a_left_handed_volume_survive_reopening_the_scene(ct_panel, tmp_path):
+    image, labels = cube()
+    for each in (image, labels):
+        each.SetDirection((1, 0, 0, 0, 1, 0, 0, 0, -1))
+    user.contoured(ct_panel, user.load(image), labels, uncertainty=sitk.Cast(labels, sitk.sitkFloat32))
+    user.save_and_reopen(tmp_path)
+    assert user.table(ct_panel) == {"Prostate": ["5.0", "", "automatic"]}
+    assert (slicer.util.arrayFromVolume(ct_panel.volume)[user.mask(ct_panel.segmentation, "Prostate")] == 100).all()
+    inside_mm = labels.TransformIndexToPhysicalPoint((25, 12, 5))
+    assert results.uncertainty(ct_panel.segmentation).EvaluateAtPhysicalPoint(inside_mm) == 1
+
+
 def test_the_model_is_remembered_between_sessions_and_a_lost_one_is_never_passed_over(ct_panel, tmp_path):
     ct_panel.clinic.ui.model.currentPath = str(tmp_path / "clinic.npz")
     slicer.util.selectModule("Data")

@@ -73,7 +73,7 @@ def load_dicom(files, name="2: Pelvis", regularise=True):
     """One axial series, as the DICOM module loads it: evenly spaced, and under a grid transform if it is not."""
     import pydicom
 
-    slices = [pydicom.dcmread(path) for path in files]
+    slices = [dataset for path in files if "PixelData" in (dataset := pydicom.dcmread(path, force=True))]
     to_ras = np.array([-1, -1, 1])
     row, column = np.reshape(slices[0].ImageOrientationPatient, (2, 3)).astype(float) * to_ras
     normal = np.cross(row, column)

@@ -24,6 +24,7 @@ _RESULT_ATTRIBUTE = "prostateseg.result"
 _UNCERTAINTY_ATTRIBUTE = "prostateseg.uncertainty"
 _BONES_ROLE = "prostateseg.bones"  # the bones' segmentation and the planes' models
 _PLANE_SIDE_MM = 70
+_UNCERTAINTY_STEPS = 50  # few enough to compress well
 
 
 @dataclass(frozen=True)
@@ -95,9 +96,12 @@ def uncertainty(segmentation: Any) -> sitk.Image | None:
         return None
     record, volume = json.loads(segmentation.GetAttribute(_UNCERTAINTY_ATTRIBUTE)), segments.volume_of(segmentation)
     values = np.frombuffer(zlib.decompress(base64.b64decode(record["values"])), np.uint8).reshape(record["shape"])
-    matrix = (volumes.matrix_of(volumes.grid_of(volume)) @ record["to_voxels"])[:3]
+    ras_to_grid = volumes.matrix_of(volumes.grid_of(volume)) @ np.linalg.inv(volumes.ijk_to_ras(volume))
+    matrix = (ras_to_grid @ segments.drawn_ijk_to_ras(segmentation, volume) @ record["to_voxels"])[:3]
     spacing_mm = np.linalg.norm(matrix[:, :3], axis=0)
-    return Grid(values.shape, matrix[:, 3], spacing_mm, matrix[:, :3] / spacing_mm).image(values / np.float32(255))
+    return Grid(values.shape, matrix[:, 3], spacing_mm, matrix[:, :3] / spacing_mm).image(
+        values / np.float32(_UNCERTAINTY_STEPS)
+    )
 
 
 def bone_nodes(segmentation: Any) -> list[Any]:
@@ -118,7 +122,7 @@ def _index_to_ras(image: sitk.Image, volume: Any) -> np.ndarray:
 
 def _store_uncertainty(segmentation: Any, image: sitk.Image) -> None:
     """In an attribute: a hidden volume node would be skipped by the Save dialog, and outlive the segmentation."""
-    values = np.rint(np.clip(sitk.GetArrayViewFromImage(image), 0, 1) * 255).astype(np.uint8)
+    values = np.rint(np.clip(sitk.GetArrayViewFromImage(image), 0, 1) * _UNCERTAINTY_STEPS).astype(np.uint8)
     packed = base64.b64encode(zlib.compress(values.tobytes())).decode()
     record = {"shape": values.shape, "to_voxels": volumes.matrix_of(Grid.of(image)).tolist(), "values": packed}
     segmentation.SetAttribute(_UNCERTAINTY_ATTRIBUTE, json.dumps(record))

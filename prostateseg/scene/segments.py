@@ -1,6 +1,7 @@
 """Segments as masks on their volume's voxels. Only a segment's bounding box is ever copied."""
 
 import hashlib
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from prostateseg.structures import BY_NAME, Structure, structure_named
 
 AUTOMATIC_TAG = "prostateseg.automatic"  # the fingerprint of the segment as the engine drew it
 VOLUME_ROLE = "prostateseg.volume"
+_DRIFT_MM = 0.05  # more than saving a scene rounds away
 _NOWHERE = (slice(0, 0),) * 3
 
 
@@ -79,25 +81,31 @@ def _labelmap_of(mask: np.ndarray, index_to_ras: np.ndarray, window: Window) -> 
     return image
 
 
+def drawn_ijk_to_ras(segmentation: Any, volume: Any) -> np.ndarray:
+    """The volume's matrix as it was contoured. It moves with the segmentation when a transform is hardened on that."""
+    converter, matrix, extent = slicer.vtkSegmentationConverter, vtk.vtkMatrix4x4(), [0] * 6
+    geometry = segmentation.GetSegmentation().GetConversionParameter(converter.GetReferenceImageGeometryParameterName())
+    converter.DeserializeImageGeometry(geometry, matrix, extent)
+    if tuple(extent) != volume.GetImageData().GetExtent():  # the user has chosen another geometry, such as a finer one
+        return volumes.ijk_to_ras(volume)
+    return slicer.util.arrayFromVTKMatrix(matrix)
+
+
 def _check_together(segmentation: Any, volume: Any) -> None:
     if segmentation.GetParentTransformNode() is not volume.GetParentTransformNode():
         raise InputError(
             f"“{segmentation.GetName()}” and “{volume.GetName()}” are under different transforms, so one has moved "
             "without the other. Put both under the same transform in the Data module."
         )
-    converter, matrix, extent = slicer.vtkSegmentationConverter, vtk.vtkMatrix4x4(), [0] * 6
-    geometry = segmentation.GetSegmentation().GetConversionParameter(converter.GetReferenceImageGeometryParameterName())
-    # A geometry of another size is one that the user chose, such as an oversampled one.
-    if (
-        converter.DeserializeImageGeometry(geometry, matrix, extent)
-        and tuple(extent) == volume.GetImageData().GetExtent()
-    ):
-        drift_mm = np.abs(slicer.util.arrayFromVTKMatrix(matrix) - volumes.ijk_to_ras(volume)).max()
-        if drift_mm > 1e-3:
-            raise InputError(
-                f"“{segmentation.GetName()}” no longer lies on “{volume.GetName()}”: one of them has been moved or "
-                "given another voxel size. Undo that, or Apply again."
-            )
+    # Corners in any order, because Slicer reverses the slices of a left-handed volume when it reopens a scene.
+    corners = list(product(*np.reshape(volume.GetImageData().GetExtent(), (3, 2))))
+    matrices = drawn_ijk_to_ras(segmentation, volume), volumes.ijk_to_ras(volume)
+    drawn_on, now = (np.sort(volumes.affine(matrix, corners), axis=0) for matrix in matrices)
+    if np.abs(drawn_on - now).max() > _DRIFT_MM:
+        raise InputError(
+            f"“{segmentation.GetName()}” no longer lies on “{volume.GetName()}”: one of them has been moved or given "
+            "another voxel size. Undo that, or Apply again."
+        )
 
 
 def read_mask(segmentation: Any, segment_id: str, volume: Any) -> tuple[Window, np.ndarray]:

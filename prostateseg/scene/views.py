@@ -10,7 +10,7 @@ from prostateseg.scene import segments, volumes
 from prostateseg.structures import PROSTATE
 
 _SOFT_TISSUE_HU = (400, 40)  # window and level
-_CT_VIEW_MM = 250  # takes in both hips
+_CT_VIEW_MM = 300  # takes in both hips
 
 
 def shown_volume() -> Any:
