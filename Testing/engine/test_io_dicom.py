@@ -160,6 +160,7 @@ def test_the_modality_picks_or_refuses(tmp_path):
     [
         ({"PixelSpacing": [1.5, 1.3]}, "pixel spacing"),
         ({"ImageOrientationPatient": [1, 0, 0, 0, 0.995, 0.0999]}, "orientation"),
+        ({"BitsStored": 255}, "damaged"),
         ({"Rows": 22}, "number of pixels"),
         ({"ImagePositionPatient": None}, "where its slice lies"),
         ({"ImagePositionPatient": [-31.5, -17.25, 102]}, "different images at one position"),

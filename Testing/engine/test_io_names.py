@@ -96,7 +96,9 @@ def test_a_names_file_as_spreadsheets_save_it(names_file, encoding, separator, e
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-@pytest.mark.parametrize("name", ["ü", "Äußere", "Tête", "Vessie_évidée", "Prostata_n°2", "Blære_ø", "CTV–2", "µ_à_ñ"])
+@pytest.mark.parametrize(
+    "name", ["ü", "Äußere", "Tête", "tCdåA", "Vessie_évidée", "Prostata_n°2", "Blære_ø", "CTV–2", "µ_à_ñ"]
+)
 def test_the_shortest_file_with_one_accent_is_read_right(names_file, name, encoding):
     for ending in ("", "\n"):
         assert read_names(names_file(f"Bladder,{name}{ending}".encode(encoding))).aliases == {"Bladder": (name,)}

@@ -91,6 +91,15 @@ def test_an_outline_keeps_the_area_and_has_no_staircase(radius, tolerance):
     assert radius < 3 or length < 1.015 * 2 * np.sqrt(np.pi * area(polygon))  # pixel corners cut off give 1.05
 
 
+def test_contours_that_coincide_or_cross_do_not_cancel():
+    box = np.array([[1.5, 1.5], [9.5, 1.5], [9.5, 9.5], [1.5, 9.5]])
+    expected = np.zeros((12, 16), bool)
+    expected[2:10, 2:10] = expected[6:, 6:14] = True
+    expected[3:5, 3:5] = False
+    hole = box / 4 + 2.125
+    np.testing.assert_array_equal(fill([hole, box, box[::-1], box + 4, hole[::-1]], expected.shape), expected)
+
+
 LAYOUTS = [
     *({"position": position} for position in ORIENTATIONS),
     {"tilt_degrees": 20},

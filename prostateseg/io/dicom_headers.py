@@ -128,6 +128,8 @@ def frames_of(header: Header) -> list[Frame]:
         own_groups = dataset.get("PerFrameFunctionalGroupsSequence") or []
         if min(count, *shape) < 1 or len(own_groups) not in (0, count):
             raise ValueError
+        if int(dataset.get("BitsStored") or 0) > int(dataset.BitsAllocated):
+            raise ValueError
         if count > 10**5:
             raise InputError(f"{header.path} is too large: it has {count:,} frames.")
         frames = []

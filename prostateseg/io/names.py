@@ -2,7 +2,7 @@
 
 import csv
 import io
-import locale
+import json
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -159,13 +159,13 @@ def _may_mean_an_organ(cell: str) -> bool:
 
 
 def _rows(path: Path) -> list[list[str]]:
-    from charset_normalizer import from_bytes
-
     content = read_small(path, "a names file", 1)
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"{")):
         raise InputError(f"{path} is a workbook, a document or JSON. Save it as CSV.")
-    code_page = locale.getencoding() if sys.platform == "win32" else "cp1252"  # of Excel's plain CSV
-    text = str(from_bytes(content, threshold=1.0, cp_isolation=["utf_8", "utf_16", code_page]).best() or "")
+    try:
+        text = content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError:  # Excel's plain CSV is in Windows's code page. A guess from so few letters goes wrong.
+        text = content.decode("mbcs" if sys.platform == "win32" else "cp1252", "replace")
     text = _TYPED_ROW.sub(lambda row: f"{row[1]},{row[2].replace(';', ',')}", text)
     try:
         tables = [list(csv.reader(io.StringIO(text, None), delimiter=d, skipinitialspace=True)) for d in "\t;,|"]

@@ -27,8 +27,21 @@ def trace(mask: np.ndarray) -> list[np.ndarray]:
 
 
 def fill(polygons: Sequence[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
-    """The pixels whose centres lie inside an odd number of the polygons, so that a nested one is a hole."""
-    starts, ends = np.concatenate(polygons), np.concatenate([np.roll(polygon, -1, axis=0) for polygon in polygons])
+    """The pixels whose centres the polygons enclose. A nested one is a hole; ones that cross or coincide are merged."""
+    mask, larger = np.zeros(shape, bool), list[np.ndarray]()
+    for polygon in sorted(polygons, key=lambda polygon: -abs(_area(polygon))):
+        low, high = (np.clip(np.ceil(end(polygon, axis=0)), 0, shape[::-1]).astype(int) for end in (np.min, np.max))
+        window, own = np.s_[low[1] : high[1], low[0] : high[0]], np.zeros(shape, bool)
+        own[window] = inside = _inside(polygon - low, own[window].shape)
+        around = [other for other in larger if other[window][inside].all()]
+        if inside.any() and not (around and np.array_equal(around[-1], own)):
+            mask[window][inside] = len(around) % 2 == 0
+            larger.append(own)
+    return mask
+
+
+def _inside(polygon: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    starts, ends = polygon, np.roll(polygon, -1, axis=0)
     # Both passes along a keyhole's channel must cross a row at the very same point, so all edges point one way.
     downwards = (starts[:, 1] <= ends[:, 1])[:, None]
     top, bottom = np.where(downwards, starts, ends), np.where(downwards, ends, starts)

@@ -111,8 +111,7 @@ def _read_roi(
 ) -> Roi | None:
     with parsing(path):
         closed = [c for c in shape.get("ContourSequence") or [] if str(c.ContourGeometricType).startswith("CLOSED")]
-        # A contour that is there twice would cancel itself.
-        polygons_mm = list({points.tobytes(): points for points in map(_points_mm, closed) if len(points) > 2}.values())
+        polygons_mm = [points for points in map(_points_mm, closed) if len(points) > 2]
         red, green, blue = map(int, shape.get("ROIDisplayColor") or GREY)
         description = _FLAG.sub("", entry.get("ROIDescription") or "").strip()
         algorithm = str(entry.get("ROIGenerationAlgorithm") or "")

@@ -71,9 +71,13 @@ def write_segmentation(
             "Tags": "".join(f"{key}:{value}|" for key, value in tags.items()),
         }
         keys |= {f"Segment{number}_{field}": value for field, value in fields.items()}
+    write_volume(path, _layered_image(layers, scan), keys, force=force, inputs=scan.files)
+
+
+def _layered_image(layers: list[np.ndarray], scan: Scan) -> sitk.Image:
     image = sitk.GetImageFromArray(np.stack(layers, axis=-1) if layers[1:] else layers[0], isVector=len(layers) > 1)
     image.CopyInformation(scan.image)
-    write_volume(path, image, keys, force=force, inputs=scan.files)
+    return image
 
 
 def is_segmentation(volume: Volume) -> bool:
@@ -92,9 +96,8 @@ def read_segmentation(path: Path, volume: Volume, scan: Scan) -> Contents:
             series_keys.append(tags.get(SERIES_TAG, ""))
             flags += flags_in(tags)
             organ_name, _, name_given = unquote(tags.get(ORGAN_TAG, "")).partition("=")
-            organ = (
-                BY_NAME.get(organ_name) if name_given == fields["Name"] else None
-            )  # once renamed, it may be anything
+            # Once a segment has been renamed, it may be anything.
+            organ = BY_NAME.get(organ_name) if name_given == fields["Name"] else None
             # Before Slicer 4.11 each segment had a layer to itself.
             layer, label = int(fields.get("Layer", number)), int(fields.get("LabelValue", 1))
             red, green, blue = (round(255 * float(part)) for part in fields.get("Color", ".5 .5 .5").split())
