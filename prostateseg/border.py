@@ -44,7 +44,9 @@ def slide(values: np.ndarray, grid: Grid, from_mm: np.ndarray, to_mm: np.ndarray
     indices = np.indices(grid.shape, np.float32)
     weight = wendland(np.linalg.norm(grid.points_mm(np.moveaxis(indices, 0, -1)) - to_mm, axis=-1) / radius_mm)
     shift = grid.indices_zyx(from_mm) - grid.indices_zyx(to_mm)
-    return ndimage.map_coordinates(values, indices + np.multiply.outer(shift, weight), order=1, mode="nearest")
+    return ndimage.map_coordinates(
+        values, indices + np.multiply.outer(shift, weight), np.float32, order=1, mode="nearest"
+    )
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Correct a contour: move its border through clicks, set its end slices, and find where to look first."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,19 +9,19 @@ import SimpleITK as sitk
 from numpy.typing import ArrayLike
 from scipy import ndimage
 
-from . import border, reshape
+from . import border, radii, reshape
 from .errors import InputError
 from .grid import Grid, bounds
 from .model import Model
 from .result import Point, Result
 from .scan import Scan
-from .structures import BY_NAME
+from .structures import BY_NAME, FEMUR_LEFT, FEMUR_RIGHT
 
 FARTHEST_CLICK_MM = 60.0  # a point further from the organ is meant for another, or is in another coordinate system
 FARTHEST_OUTLINE_MM = 15.0
 ROOM_MM = 16.0  # a crop that has this much around the organs and the click gives the same result as the whole scan
 STRETCHED_MM = 9.0  # how much of an organ is drawn out when its end is moved outwards
-DOUBT_SIGMA_MM = 3.0  # a doubtful area counts for more than a doubtful voxel
+DOUBT_SIGMA_MM = 5.0  # a doubtful area counts for more than a doubtful voxel
 SEEN_MM = 15.0  # how far around a point the reviewer has looked
 
 
@@ -90,23 +91,27 @@ def apply_click(
             f"The point {_text(point_mm)} is more than {FARTHEST_CLICK_MM:.0f} mm from the border of {click.organ}. "
             "Check that it is meant for this structure."
         )
-    held = [each for each in earlier if holds(labels, grid, each)]
-    clicks = [each for each in held if isinstance(each, Click)]
-    outline_mm = _outline_point_mm(faces_mm, gaps_mm, click, grid)
-    if outline_mm is not None or _gap_voxels(labels, grid, click, closed=False) > 0.75:
-        request = reshape.Request(
-            point_mm,
-            faces_mm,
-            outline_mm,
-            np.reshape([each.point_mm for each in clicks if each.organ == click.organ], (-1, 3)),
-            np.reshape([each.point_mm for each in clicks if each.organ != click.organ], (-1, 3)),
-        )
-        reshape.move_border(image, labels, grid, label, request)
-    for end in held:
-        if isinstance(end, End) and end.organ == click.organ and not _overrules(click, end, grid):
-            apply_end(labels, grid, end)
-    for each in [*clicks, click]:
-        _pin(labels, grid, each)
+    foot_mm, outline_mm = faces_mm[gaps_mm.argmin()], None
+    if _gap_voxels(labels, grid, click, closed=False) <= 0.75:
+        # On an organ's last slice every point is on the border in 3D, yet a click there means the slice's outline.
+        shift_mm = _outline_shift_mm(labels, grid, click)
+        if shift_mm is None or _voxels(shift_mm, grid) <= 0.75:
+            return
+        outline_mm = point_mm - shift_mm
+    at_risk_mm = gaps_mm.min() + reshape.REACH_MM + reshape.HOLD_MM
+    clicks = [each for each in earlier if isinstance(each, Click) and math.dist(each.point_mm, point_mm) < at_risk_mm]
+    clicks = [each for each in clicks if holds(labels, grid, each)]
+    ends = [each for each in earlier if isinstance(each, End) and each.organ == click.organ]
+    ends = [each for each in ends if holds(labels, grid, each) and not _overrules(click, each, grid)]
+    held_mm = np.reshape([each.point_mm for each in clicks], (-1, 3))
+    misfit = radii.misfit(mask, coarse_grid, grid, click.organ, model) if model else None
+    request = reshape.Request(point_mm, foot_mm, outline_mm, held_mm, coarse_grid.corners_mm(), misfit)
+    reshape.move_border(image, labels, grid, label, request)
+    for end in ends:
+        apply_end(labels, grid, end)
+    for _ in range(4):  # where clicks lie close together, pinning one can loosen another
+        if not sum(_pin(labels, grid, each) for each in [*clicks, click]):
+            break
 
 
 def holds(labels: np.ndarray, grid: Grid, edit: Click | End) -> bool:
@@ -164,7 +169,7 @@ def apply_end(labels: np.ndarray, grid: Grid, end: End) -> None:
 def least_certain_point(result: Result, organ: str, seen_mm: ArrayLike = ()) -> Point | None:
     """Where on the organ's border to look next, away from the points already seen. None if there is no such place."""
     label = _label(organ)
-    if result.uncertainty is None:
+    if result.uncertainty is None or BY_NAME[organ] in (FEMUR_LEFT, FEMUR_RIGHT):  # the map is of the soft organs
         return None
     grid = Grid.of(result.uncertainty)
     mask = grid.sample(result.labels, interpolator=sitk.sitkNearestNeighbor, extend=True) == label
@@ -238,36 +243,44 @@ def _gap_voxels(labels: np.ndarray, grid: Grid, click: Click, closed: bool = Tru
     return float(np.linalg.norm(faces, axis=1).min(initial=np.inf))
 
 
-def _outline_point_mm(faces_mm: np.ndarray, gaps_mm: np.ndarray, click: Click, grid: Grid) -> np.ndarray | None:
-    """The nearest point of the outline that the user saw, if the border is much nearer across the slices.
-
-    On an organ's last slice every point is on the border in 3D, yet a click there means the slice's outline.
-    """
+def _outline_shift_mm(labels: np.ndarray, grid: Grid, click: Click) -> np.ndarray | None:
+    """How the outline in the slice that the user saw has to move to meet the click. None if it is not in sight."""
     if click.view_normal is None:
         return None
-    normal = np.array(click.view_normal)
-    half_slice_mm = np.abs(normal @ grid.direction) @ np.maximum(grid.spacing_mm, border.FINEST_MM) / 2
-    heights_mm = (faces_mm - click.point_mm) @ normal
-    in_view_mm = np.where(np.abs(heights_mm) < 0.99 * half_slice_mm, gaps_mm, np.inf)
-    nearest = in_view_mm.argmin()
-    on_border = gaps_mm.min() < half_slice_mm + grid.spacing_mm.min()
-    if on_border and max(gaps_mm.min(), grid.spacing_mm.min()) <= in_view_mm[nearest] < FARTHEST_OUTLINE_MM:
-        return faces_mm[nearest] - heights_mm[nearest] * normal
-    return None
+    along = np.abs(np.array(click.view_normal) @ grid.direction)[::-1]
+    axis, index = int(along.argmax()), grid.indices_zyx(click.point_mm)
+    level = round(index[axis])
+    if along[axis] < 0.95 or not 0 <= level < grid.shape[axis]:  # an oblique view shows no one slice
+        return None
+    index[axis], window = level, list(grid.window([click.point_mm], FARTHEST_OUTLINE_MM))
+    window[axis] = slice(level, level + 1)
+    outline_mm = border.faces_mm(labels[*window] == _label(click.organ), grid.crop(tuple(window)), closed=False)
+    shifts_mm = grid.points_mm(index) - outline_mm
+    gaps_mm = np.linalg.norm(shifts_mm, axis=1)
+    return shifts_mm[gaps_mm.argmin()] if gaps_mm.min(initial=np.inf) < FARTHEST_OUTLINE_MM else None
 
 
-def _pin(labels: np.ndarray, grid: Grid, click: Click) -> None:
-    """Close what is left of the gap on the scan's own voxels, which may be finer than the working grid's."""
-    if _gap_voxels(labels, grid, click) <= 0.9:
-        return
-    faces = _nearby_faces(labels, grid, click, 4 * max(border.WORKING_MM, grid.spacing_mm.max()), closed=False)
-    if not len(faces):
-        return
+def _voxels(shift_mm: np.ndarray, grid: Grid) -> float:
+    return float(np.linalg.norm(grid.indices_zyx(grid.origin_mm + shift_mm)))
+
+
+def _pin(labels: np.ndarray, grid: Grid, click: Click) -> bool:
+    """Close what is left of the gap, on the scan's own voxels. False if there was none."""
     point_mm, label = np.array(click.point_mm), _label(click.organ)
-    face_mm = grid.points_mm(grid.indices_zyx(point_mm) + faces[np.linalg.norm(faces, axis=1).argmin()])
-    radius_mm = 2.5 * float(np.linalg.norm(face_mm - point_mm))
-    window = grid.window([point_mm], radius_mm)
+    shift_mm = _outline_shift_mm(labels, grid, click)
+    if shift_mm is None or _voxels(shift_mm, grid) <= 0.9:
+        if _gap_voxels(labels, grid, click) <= 0.9:
+            return False
+        faces = _nearby_faces(labels, grid, click, 4 * max(border.WORKING_MM, grid.spacing_mm.max()), closed=False)
+        if not len(faces):
+            return False
+        shift_mm = grid.origin_mm - grid.points_mm(faces[np.linalg.norm(faces, axis=1).argmin()])
+    # Centred on a voxel, or a small warp could fall between two thick slices.
+    centre_mm = grid.points_mm(np.round(grid.indices_zyx(point_mm)))
+    radius_mm = 2.5 * float(np.linalg.norm(shift_mm))
+    window = grid.window([centre_mm], radius_mm)
     part = labels[window]
-    inside = border.slide((part == label).astype(np.float32), grid.crop(window), face_mm, point_mm, radius_mm) > 0.5
+    inside = border.slide(part == label, grid.crop(window), centre_mm - shift_mm, centre_mm, radius_mm) > 0.5
     part[part == label] = 0
     part[inside] = label
+    return True

@@ -1,6 +1,7 @@
 """A rounded organ's shape as its radius in every direction. Models keep these, and click correction reads them."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cache
 from itertools import permutations, product
 
@@ -14,11 +15,12 @@ from .structures import BLADDER, PROSTATE
 
 ROUNDED = (PROSTATE.name, BLADDER.name)
 _RAY_STEP_MM = 0.5
-_MOST_CASES = 50
+_SIMULATED_UP_TO = 50  # cases
+_LIKEST = 12
 
 
 def _cube_directions(cells: int) -> np.ndarray:
-    """Unit vectors through a cube's faces at equal angles. Swapping or flipping axes only puts them in another order."""
+    """Unit vectors through a cube's faces at equal angles. Swapping or flipping axes only reorders them."""
     across = np.tan((np.arange(cells) - (cells - 1) / 2) / cells * np.pi / 2)
     vectors = np.array([np.roll(v, turn) for turn in range(3) for v in product((-1, 1), across, across)])
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
@@ -49,15 +51,44 @@ def record(masks: Mapping[str, sitk.Image]) -> dict[str, np.ndarray]:
     return found
 
 
-def known_shapes(model: Model, organ: str) -> np.ndarray:
+@dataclass(frozen=True)
+class Misfit:
+    """How an organ differs from the shapes that a model knows."""
+
+    centre_mm: np.ndarray
+    excess_mm: np.ndarray  # along each of the DIRECTIONS; positive where the organ reaches further
+
+
+def misfit(mask: np.ndarray, grid: Grid, scan_grid: Grid, organ: str, model: Model) -> Misfit | None:
+    """Against the mean of the likest known shapes, once that is scaled, moved and stretched to fit.
+
+    Shapes are tried in every axis order, since an ultrasound file seldom holds a true orientation.
+    """
+    if not len(shapes := np.log(_known_shapes(model, organ))):
+        return None
+    centre_mm, radii_mm = measure(mask, grid)
+    beyond = scan_grid.indices_zyx(centre_mm) + DIRECTIONS * (radii_mm[:, None] + 1.5) / scan_grid.spacing_mm[::-1]
+    seen = np.all((beyond > -0.5) & (beyond < np.array(scan_grid.shape) - 0.5), axis=1)  # not cut by the scan's edge
+    if seen.mean() < 0.3:
+        return None
+    differences = np.log(radii_mm[seen]).astype(np.float32) - shapes[:, _turns()[:, seen]].reshape(-1, seen.sum())
+    difference = differences[np.argsort(differences.var(axis=1))[:_LIKEST]].mean(axis=0)
+    rays = DIRECTIONS[seen]
+    stretches = np.column_stack([rays, rays * rays, rays * np.roll(rays, 1, axis=1)])
+    excess_mm = np.zeros(len(DIRECTIONS))
+    excess_mm[seen] = -radii_mm[seen] * np.expm1(stretches @ np.linalg.lstsq(stretches, difference)[0] - difference)
+    return Misfit(centre_mm, excess_mm)
+
+
+def _known_shapes(model: Model, organ: str) -> np.ndarray:
     """The radii of the model's cases, a row each. A site's cases take the place of the simulated ones as they come."""
     key = f"{organ}/radii_mm"
     shapes = [each[key] for each in (*model.simulated, *model.site) if key in each]
-    return np.array(shapes[-max(_MOST_CASES, len(model.site)) :], np.float32).reshape(-1, len(DIRECTIONS))
+    return np.array(shapes[-max(_SIMULATED_UP_TO, len(model.site)) :], np.float32).reshape(-1, len(DIRECTIONS))
 
 
 @cache
-def turns() -> np.ndarray:
+def _turns() -> np.ndarray:
     """The order of the DIRECTIONS under each of the 48 ways to swap and flip axes."""
     ways = product(permutations(range(3)), product((1, -1), repeat=3))
     return np.array([((DIRECTIONS[:, order] * signs) @ DIRECTIONS.T).argmax(axis=1) for order, signs in ways])

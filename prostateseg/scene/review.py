@@ -38,7 +38,7 @@ class ReviewSection(VTKObservationMixin):
         self._volume: Any = None
         self._segmentation: Any = None
         self._corrections: Corrections | None = None
-        self._model: tuple[str | None, Model] | None = None
+        self._model: Model | None = None
         self._seen: dict[str, list[Point]] = {}  # where the views have been sent, by organ
         self._picking_centre = False
         self._entered = True
@@ -157,6 +157,9 @@ class ReviewSection(VTKObservationMixin):
     def _choose_tool(self, centre: bool, chosen: bool) -> None:
         self._picking_centre = centre
         if chosen:
+            if not centre:
+                with self._panel.reporting():
+                    self._load_model()  # now, so that the first click does not wait for it
             self.brush.put_down()
             self.points.start_placing(repeatedly=not centre)
         else:
@@ -185,13 +188,12 @@ class ReviewSection(VTKObservationMixin):
         clicks = [Step(self.organ, self._index_zyx(point), _view_normal(point)) for point in new_ras]
         if not clicks and any(map(edits.only_holds, gone)):
             self._panel.say("The point is removed. The border stays, because it was edited by hand after that click.")
-        edits.change(clicks, gone, self._shape_model(), merge=same_drag)
+        edits.change(clicks, gone, self._model or self._load_model(), merge=same_drag)
 
-    def _shape_model(self) -> Model:
-        path = self._panel.logic.model_path()
-        if self._model is None or self._model[0] != path:
-            self._model = path, load_model(path, self._panel.modality)
-        return self._model[1]
+    def _load_model(self) -> Model:
+        self._model = None  # should it fail, clicks must not go on with the one before
+        self._model = load_model(self._panel.logic.model_path(), self._panel.modality)
+        return self._model
 
     def _index_zyx(self, world_ras: np.ndarray) -> Point:
         grid = volumes.grid_of(self._volume)
@@ -242,7 +244,7 @@ class ReviewSection(VTKObservationMixin):
             seen.clear()
             return
         seen.append(tuple(grid.indices_zyx(point_mm).tolist()))
-        views.jump_to(volumes.to_world_ras(self._volume, point_mm))
+        views.jump_to(volumes.voxels_to_world_ras(self._volume, np.round(seen[-1])))  # onto slices, not between them
         self._panel.say(f"The views are centred on doubtful place {len(seen)} of {self.organ}.")
 
     def _set_reviewed(self) -> None:
