@@ -9,6 +9,7 @@ from io_phantoms import BALLS, GRID, array, assert_same, ct, labels, random_grid
 from pydicom import uid
 from pydicom.encaps import encapsulate
 
+from prostateseg.api import contour_trus
 from prostateseg.errors import InputError
 from prostateseg.grid import Grid
 from prostateseg.io import volumes
@@ -340,6 +341,13 @@ def test_ultrasound_that_lacks_a_spacing_says_so(tmp_path, attributes):
     file = save(sweep(**attributes), tmp_path / "us.dcm")
     assert not read_scan(file).spacing_known
     assert read_scan(file, spacing_mm=(0.2, 0.2, 1)).spacing_known
+
+
+@pytest.mark.parametrize("pixel_mm", [None, [1, 1]])
+def test_ultrasound_whose_pixel_size_was_lost_is_not_contoured(tmp_path, pixel_mm):
+    speckle = np.random.default_rng(0).integers(0, 255, (12, 300, 400), np.uint8)
+    write_series(tmp_path, sitk.GetImageFromArray(speckle), Modality="US", PixelSpacing=pixel_mm)
+    assert "--spacing" in refusal(contour_trus, tmp_path)
 
 
 def test_colour_ultrasound_is_grey(tmp_path):
