@@ -1,6 +1,7 @@
 """The inputs of timing.py. `inputs.py WORK NAME` makes one, unless WORK has it, and prints its path.
 
 The usual cases are real, from PROSTATESEG_DATA, or simulated where that folder is absent. The large are made from them.
+A cohort of 20 or more repeats scans, each changed in a corner so that it counts as another.
 """
 
 import json
@@ -12,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pydicom
 import SimpleITK as sitk
 
 import prostateseg
@@ -66,24 +68,40 @@ def usual(modality, count, path):
             write_case(folder, modality, *simulated(modality, number))
 
 
-def many(modality, count, distinct, path):
+def many_trus(count, distinct, path):
     for first in range(distinct):
-        image, labels = simulated(modality, 100 + first)
-        original = path / f"{first:03}"
-        write_case(original, modality, image, labels)
-        for number in range(first + distinct, count, distinct):
-            folder = path / f"{number:03}"
-            shutil.copytree(original, folder, copy_function=os.link, ignore=shutil.ignore_patterns(IMAGE[modality]))
+        image, labels = simulated("trus", 100 + first)
+        for number in range(first, count, distinct):
             image[0, 0, 0] = number
-            sitk.WriteImage(image, folder / IMAGE[modality])
+            write_case(path / f"{number:03}", "trus", image, labels)
+
+
+def many_ct(count, path):
+    """Planning-system exports: a full series and its RTSTRUCT each, with all files but one slice linked."""
+    series = need("dicom") / "series"
+    first = next(file for file in sorted(series.iterdir()) if "PixelData" in pydicom.dcmread(file))
+    for number in range(count):
+        folder = path / f"{number:03}"
+        shutil.copytree(series, folder, copy_function=os.link, ignore=shutil.ignore_patterns(first.name))
+        changed = pydicom.dcmread(first)
+        changed.PixelData = (number + 1).to_bytes(2, "little") + changed.PixelData[2:]
+        changed.save_as(folder / first.name)
+        (folder / "patient.txt").write_text(str(number))
 
 
 def dicom(path):
-    archive = DATA / "dicom" / "pelvicref_003.zip"
-    if not archive.is_file():
-        sys.exit(f"needs {archive}")
-    with zipfile.ZipFile(archive) as series:
-        series.extractall(path)
+    """`series`: a CT of 512 × 512 pixels, and its RTSTRUCT."""
+    if (archive := DATA / "dicom" / "pelvicref_003.zip").is_file():
+        with zipfile.ZipFile(archive) as export:
+            export.extractall(path)
+        (path / archive.stem).rename(path / "series")
+    else:
+        sys.path.append(str(Path(__file__).parents[1]))
+        from dicom_files import write_series
+
+        image, labels = simulated("ct", 0)
+        write_series(path / "series", image)
+        prostateseg.save(prostateseg.Result(labels, "ct"), path, path / "series" / "rtstruct.dcm")
 
 
 def resampled(modality, size, spacing_mm, path):
@@ -111,31 +129,33 @@ def whole_body(path):
     sitk.WriteImage(grid.image(voxels), path)
 
 
-def labels_of(scan, path):
+def labels_of(scan, path, contour=prostateseg.contour_ct):
     scan = prostateseg.read_scan(scan)
-    prostateseg.save(prostateseg.contour_ct(scan), scan, path)
+    prostateseg.save(contour(scan), scan, path)
 
 
-def points(path):
-    """Three clicks on the faces of the reference gland's box."""
-    corners = corners_mm(read_case(need("ct") / "scan").masks["Prostate"])
-    faces = [np.where(np.arange(3) == axis, corners.max(axis=0), corners.mean(axis=0)) for axis in range(3)]
-    markup = {"coordinateSystem": "LPS", "controlPoints": [{"position": face.tolist()} for face in faces]}
-    path.write_text(json.dumps({"markups": [markup]}))
+def points(modality, path):
+    """Three clicks, on the reference gland's border."""
+    mask = read_case(need(modality) / "scan").masks["Prostate"]
+    gland = np.argwhere(sitk.GetArrayViewFromImage(mask))
+    clicks = [{"position": point} for point in Grid.of(mask).points_mm(gland[gland.argmax(axis=0)]).tolist()]
+    path.write_text(json.dumps({"markups": [{"coordinateSystem": "LPS", "controlPoints": clicks}]}))
 
 
 INPUTS = {
     "ct": ("", partial(usual, "ct", 3)),
     "trus": ("", partial(usual, "trus", 9)),
     "dicom": ("", dicom),
-    "ct_20": ("", partial(many, "ct", 20, 5)),
-    "ct_185": ("", partial(many, "ct", 185, 5)),
-    "trus_7": ("", partial(many, "trus", 7, 7)),
-    "trus_200": ("", partial(many, "trus", 200, 10)),
+    "ct_20": ("", partial(many_ct, 20)),
+    "ct_185": ("", partial(many_ct, 185)),
+    "trus_7": ("", partial(many_trus, 7, 7)),
+    "trus_200": ("", partial(many_trus, 200, 10)),
     "ct_body": (".nii.gz", whole_body),
     "ct_fine": (".nii.gz", partial(resampled, "ct", (768, 768, 500), (0.5, 0.5, 0.5))),
     "trus_paper": (".nii.gz", partial(resampled, "trus", (448, 448, 350), (0.19, 0.19, 0.195))),
-    "ct_points": (".mrk.json", points),
+    "ct_points": (".mrk.json", partial(points, "ct")),
+    "trus_points": (".mrk.json", partial(points, "trus")),
+    "trus_labels": (".nii.gz", lambda path: labels_of(need("trus") / "scan", path, prostateseg.contour_trus)),
     "ct_labels": (".nii.gz", lambda path: labels_of(need("ct") / "scan", path)),
     "ct_body_labels": (".nii.gz", lambda path: labels_of(need("ct_body"), path)),
     "dicom_labels": (".seg.nrrd", lambda path: labels_of(need("dicom"), path)),

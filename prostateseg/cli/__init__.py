@@ -18,6 +18,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(sys.argv[1:] if argv is None else argv)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that partial files are removed
     module, function = arguments.run
+    if getattr(arguments, "jobs", 1) != 1:  # the cases fill the cores, and matrix threads would fight them
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         return getattr(import_module(f"prostateseg.cli.{module}"), function)(arguments)
     except KeyboardInterrupt:

@@ -175,7 +175,7 @@ def _known_row(job: Job, scan: Scan | None = None) -> Row | None:
     except (OSError, ValueError, KeyError, TypeError):
         others = [*labels, job.path(".json"), *[job.path(".png")] * job.plan.preview]
         in_the_way = next((path for path in others if path.exists()), None)
-        return in_the_way and _kept(job, in_the_way, "has no report of a batch")
+        return _kept(job, in_the_way, "is not known to be from a batch") if in_the_way else None
     if not labels:
         return None
     if recipe != job.plan.recipe:

@@ -122,11 +122,12 @@ def evaluate(
 
     rows: list[Row] = []
     patients: dict[str, int] = {}
+    notes: list[tuple[str, str]] = []
     worst: list[tuple[float, str, bytes]] = []
     for scored in each_case(score, folders, failures, jobs, progress, "Scoring case"):
         patient = patients.setdefault(scored.case.patient, len(patients) + 1)
         rows += [replace(row, patient=patient) for row in scored.rows]
-        warnings += [f"{scored.name}: {note}" for note in scored.case.notes]
+        notes += [(scored.name, note) for note in scored.case.notes]
         modality = scored.result.modality
         lowest = min(row.scores["dice"] for row in scored.rows if row.variant == MAIN)
         if output and (len(worst) < PICTURED or lowest < worst[-1][0]):  # drawn now, so that no scan is kept
@@ -134,7 +135,7 @@ def evaluate(
     if not rows:
         raise training.nothing_usable(failures)
 
-    done = Evaluation(modality or "", method, tolerance_mm, rows, failures, warnings, earlier, paper_tables)
+    done = Evaluation(modality or "", method, tolerance_mm, rows, failures, warnings, notes, earlier, paper_tables)
     if output:
         progress("Writing the report", 1.0)
         with atomic(Path(output, SCORES), force=force) as table, atomic(Path(output, REPORT), force=force) as page:
@@ -174,9 +175,7 @@ def _groups(cases: list[training.TrainingCase], folds: int | None, cross_validat
 def _method(
     base: Model, cases: list[training.TrainingCase], leave_one_out: bool, folds: int | None, settings: Mapping[str, Any]
 ) -> str:
-    start = (
-        f"model {base.provenance.get('site_id', '')} ({len(base.site)} cases)" if base.site else "the built-in model"
-    )
+    start = f"model {base.provenance.get('site_id', '')}" if base.site else "the built-in model"
     if folds or leave_one_out:
         method = f"{f'{folds}-fold cross-validation by patient' if folds else 'Leave-one-patient-out'}, from {start}"
     else:

@@ -64,6 +64,7 @@ class Evaluation:
     rows: list[Row]
     failures: dict[str, str]  # why, by case
     warnings: list[str]
+    notes: list[tuple[str, str]]  # a case, and an organ of it that was left out
     earlier: Earlier | None = None
     with_paper_tables: bool = False
 
@@ -90,6 +91,8 @@ class Evaluation:
         if self.with_paper_tables:
             tables += [_ct_table_1(self)] if self.modality == "ct" else [_trus_table_1(self)]
             tables += [_ablation(self)] if any(row.variant != MAIN for row in self.rows) else []
+        if self.notes:
+            tables.append(Table("References left out", ["Case", "Why"], self.notes))
         if self.failures:
             tables.append(Table("Not scored", ["Case", "Why"], list(self.failures.items())))
         return tables

@@ -3,6 +3,7 @@
 import csv
 import html
 import io
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -38,8 +39,7 @@ def cell(value: object) -> str:
     """A value for a CSV file. A spreadsheet would run text that starts like a formula, so that gets an apostrophe."""
     if isinstance(value, float):
         return f"{value:z.4f}"
-    text = printable(str(value))
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    return re.sub(r"(^|;)(?=\s*[=+@-])", r"\1'", printable(str(value)))  # in much of Europe, ; starts a cell too
 
 
 def csv_bytes(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> bytes:
