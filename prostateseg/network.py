@@ -13,17 +13,20 @@ HALF = (2, 2, 2)
 
 
 def class_scores(weights: Mapping[str, np.ndarray], channels: np.ndarray) -> np.ndarray:
-    """Logits (z, y, x, class) for an input (z, y, x, channel) whose sides are multiples of block × 2^(levels - 1)."""
+    """Logits (z, y, x, class) for an input (z, y, x, channel) of any size."""
     block = tuple(weights["block"].tolist())
 
     def dense(name: str, x: np.ndarray) -> np.ndarray:
         flat = x.reshape(-1, x.shape[-1]) @ weights[f"{name}.weight"].astype(np.float32)
-        return (flat + weights[f"{name}.bias"]).reshape(*x.shape[:3], -1)
+        flat += weights[f"{name}.bias"]
+        return flat.reshape(*x.shape[:3], -1)
 
     def convolutions(stage: str, x: np.ndarray) -> np.ndarray:
         count = 0
         while f"{stage}.{count}.weight" in weights:
-            x = x + np.maximum(convolve(x, weights[f"{stage}.{count}.weight"]) + weights[f"{stage}.{count}.bias"], 0)
+            residual = convolve(x, weights[f"{stage}.{count}.weight"])
+            residual += weights[f"{stage}.{count}.bias"]
+            x += np.maximum(residual, 0, out=residual)
             count += 1
         return x
 
@@ -32,9 +35,9 @@ def class_scores(weights: Mapping[str, np.ndarray], channels: np.ndarray) -> np.
         if f"up.{depth}.weight" not in weights:
             return x
         below = level(depth + 1, fold(x, HALF))
-        return convolutions(f"decode.{depth}", x + unfold(dense(f"up.{depth}", below), HALF))
+        return convolutions(f"decode.{depth}", x + unfold(dense(f"up.{depth}", below), HALF, x.shape))
 
-    return unfold(dense("head", level(0, fold(channels.astype(np.float32), block))), block)
+    return unfold(dense("head", level(0, fold(channels.astype(np.float32, copy=False), block))), block, channels.shape)
 
 
 def convolve(x: np.ndarray, kernel: np.ndarray) -> np.ndarray:
@@ -52,13 +55,16 @@ def convolve(x: np.ndarray, kernel: np.ndarray) -> np.ndarray:
 
 
 def fold(x: np.ndarray, block: tuple[int, ...]) -> np.ndarray:
-    """Move each block's voxels into the channels."""
+    """Move each block's voxels into the channels. A last block that is not full repeats the edge."""
+    if any(lacking := [-count % size for count, size in zip(x.shape, block, strict=False)]):
+        x = np.pad(x, [(0, count) for count in (*lacking, 0)], mode="edge")
     (z, y, w), (a, b, c) = x.shape[:3], block
     blocks = x.reshape(z // a, a, y // b, b, w // c, c, -1).transpose(0, 2, 4, 1, 3, 5, 6)
     return blocks.reshape(z // a, y // b, w // c, -1)
 
 
-def unfold(x: np.ndarray, block: tuple[int, ...]) -> np.ndarray:
-    """The inverse of `fold`."""
+def unfold(x: np.ndarray, block: tuple[int, ...], shape: tuple[int, ...]) -> np.ndarray:
+    """The inverse of `fold`, for an array that had this (z, y, x) shape."""
     (z, y, w), (a, b, c) = x.shape[:3], block
-    return x.reshape(z, y, w, a, b, c, -1).transpose(0, 3, 1, 4, 2, 5, 6).reshape(z * a, y * b, w * c, -1)
+    voxels = x.reshape(z, y, w, a, b, c, -1).transpose(0, 3, 1, 4, 2, 5, 6).reshape(z * a, y * b, w * c, -1)
+    return voxels[: shape[0], : shape[1], : shape[2]]

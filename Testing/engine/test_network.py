@@ -15,10 +15,10 @@ def test_convolution_matches_scipy():
 
 
 def test_folding_gathers_each_block_and_unfolding_undoes_it():
-    x = np.arange(2 * 4 * 6 * 3).reshape(2, 4, 6, 3)
+    x = np.arange(2 * 4 * 7 * 3).reshape(2, 4, 7, 3)
     folded = fold(x, (1, 2, 3))
     np.testing.assert_array_equal(folded[1, 1, 0], x[1, 2:, :3].ravel())
-    np.testing.assert_array_equal(unfold(folded, (1, 2, 3)), x)
+    np.testing.assert_array_equal(unfold(folded, (1, 2, 3), x.shape), x)
 
 
 def test_numpy_runs_what_pytorch_trained():

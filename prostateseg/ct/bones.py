@@ -23,6 +23,7 @@ from prostateseg.structures import COCCYX, FEMUR_LEFT, FEMUR_RIGHT, FEMURS, FRON
 _PELVIS = Grid.box((-180, -100, -130), (180, 135, 175), BONE_SPACING_MM)  # in the frame
 _HEAD_ML = (12, 160)
 _HIP_WIDTH_MM = (125, 235)
+_HALF_WIDTH_MM = 200.0  # no hip lies further than this from the middle of the body
 _USUAL_FLOOR_MM = -74.0
 _MAX_EXTENT_MM = np.array([1000, 1000, 2400])
 _NO_PELVIS = (
@@ -79,13 +80,15 @@ def _body(image: sitk.Image) -> tuple[Grid, np.ndarray]:
         size = " × ".join(f"{mm:.0f}" for mm in extent_mm)
         raise InputError(f"The scan measures {size} mm, more than any patient. Check its voxel spacing and units.")
     coarse = averaged(image, Grid.box((0, 0, 0), (0, 0, 0), BONE_SPACING_MM))
-    tissue = sitk.GetArrayViewFromImage(coarse) > -200
-    if not tissue.any():
+    body = sitk.GetArrayViewFromImage(coarse) > -200
+    for axis in range(3):  # only what is thick counts, which leaves out the couch
+        body = body & np.roll(body, 2, axis) & np.roll(body, -2, axis)
+    if not body.any():
         raise InputError(_NO_PELVIS)
-    corners_mm = Grid.of(coarse).crop(bounds(tissue)).corners_mm()
-    counts = np.ceil((np.ptp(corners_mm, axis=0) + 6) / BONE_SPACING_MM / 16) * 16  # as the network needs
-    low_mm = corners_mm.min(axis=0) - BONE_SPACING_MM * ((counts - np.ptp(corners_mm, axis=0) / BONE_SPACING_MM) // 2)
-    grid = Grid.box(low_mm, low_mm + (counts - 1) * BONE_SPACING_MM, BONE_SPACING_MM)
+    corners_mm = Grid.of(coarse).crop(bounds(body, margin=2)).corners_mm()
+    middle_mm = Grid.of(coarse).points_mm(ndimage.center_of_mass(body))
+    corners_mm[:, 0] = np.clip(corners_mm[:, 0], middle_mm[0] - _HALF_WIDTH_MM, middle_mm[0] + _HALF_WIDTH_MM)
+    grid = Grid.box(corners_mm.min(axis=0), corners_mm.max(axis=0), BONE_SPACING_MM)
     return grid, grid.sample(coarse, outside=np.nan)
 
 
@@ -147,5 +150,5 @@ def _floor_mm(labels: np.ndarray, hu: np.ndarray, grid: Grid, frame: Frame) -> f
             heights_mm = frame.from_patient(grid.points_mm(voxels))[:, 2]
             k, j, i = voxels[heights_mm.argmin()]
             if k >= 2 and not np.isnan(hu[k - 2, j, i]):  # otherwise the scan ends before the bone does
-                lowest.append(heights_mm.min() - BONE_SPACING_MM / 2)
+                lowest.append(heights_mm.min() - BONE_SPACING_MM)  # the bone's tip is too thin to be labelled
     return float(np.clip(np.mean(lowest), -95, -55)) if lowest else _USUAL_FLOOR_MM

@@ -8,17 +8,16 @@ from scipy import ndimage
 
 from prostateseg.ct.bones import Bones
 from prostateseg.ct.fit import Fit
-from prostateseg.ct.frame import HIP_OFFSET_MM
+from prostateseg.ct.streaks import implant_mm
 from prostateseg.ct.tissues import ORGAN_GRID
 from prostateseg.grid import Grid, bounds
 from prostateseg.result import Flag, Result
-from prostateseg.structures import BLADDER, BY_NAME, FEMUR_LEFT, FEMUR_RIGHT, PROSTATE, RECTUM
+from prostateseg.structures import BLADDER, FEMUR_LEFT, FEMUR_RIGHT, PROSTATE, RECTUM
 
-_IMPLANT_HU, _IMPLANT_ML = 2200, 3.0
 _SEED_HU, _SEEDS = 900, 10  # three or four markers are routine, and no cause for a flag
 _CONTRAST_HU, _CONTRAST_SHARE = 90, 0.1
 _VESSEL_HU, _VESSEL_ML = 120, 2.0
-_HIGH_COST = 12.0
+_HIGH_COST = 5.0  # fits end between 2 and 3.5
 _PLAUSIBLE_ML = {
     PROSTATE.name: (12, 200),
     RECTUM.name: (25, 300),
@@ -26,14 +25,13 @@ _PLAUSIBLE_ML = {
     FEMUR_LEFT.name: (70, 330),
     FEMUR_RIGHT.name: (70, 330),
 }
-_LEAST_CONFIDENCE = {PROSTATE.name: 0.80, RECTUM.name: 0.80, BLADDER.name: 0.82}
+_LEAST_CONFIDENCE = 0.87  # good contours have 0.89 or more, and failed ones about 0.8
 
 
 def scan_flags(image: sitk.Image, hu: np.ndarray, bones: Bones, labels: sitk.Image) -> Iterator[Flag]:
     """What is unusual in the scan. `hu` is on ORGAN_GRID."""
     for side, femur, sign in (("left", FEMUR_LEFT, 1), ("right", FEMUR_RIGHT, -1)):
-        hip = _box(bones, (sign * (HIP_OFFSET_MM - 35), -40, -70), (sign * (HIP_OFFSET_MM + 60), 40, 35))
-        if np.count_nonzero(bones.hu[hip] > _IMPLANT_HU) * bones.grid.voxel_ml > _IMPLANT_ML:
+        if len(implant_mm(bones, sign)):
             yield Flag("hip_implant", f"The {side} hip holds metal. Check the contours where its streaks cross them.")
         if femur.name not in bones.heads_mm:
             yield Flag(
@@ -55,6 +53,9 @@ def scan_flags(image: sitk.Image, hu: np.ndarray, bones: Bones, labels: sitk.Ima
         inside = hu[organs == organ.label]
         if np.count_nonzero(inside > _CONTRAST_HU) > _CONTRAST_SHARE * inside.size:
             yield Flag("contrast", f"The {organ.name.lower()} holds contrast. Check its border.", organ.name)
+        if inside.size and _touches_edge(bounds(organs == organ.label), organs.shape):
+            message = f"The {organ.name.lower()} runs out of the region that is searched, so its contour is incomplete."
+            yield Flag("cut_off", message, organ.name)
     if _vessels_enhance(bones):
         yield Flag("contrast", "The scan has intravenous contrast. Check the prostate against the vessels around it.")
 
@@ -68,14 +69,17 @@ def contour_flags(result: Result, wanted: list[str], fit: Fit, boxes: dict[str, 
             yield Flag("poor_fit", f"{name} was not found.", name)
             continue
         volume_ml, (least_ml, most_ml) = result.measurements[name]["volume_ml"], _PLAUSIBLE_ML[name]
-        shape = result.labels.GetSize()[::-1]
-        if any(s.start == 0 or s.stop == count for s, count in zip(boxes[name], shape, strict=True)):
+        if _touches_edge(boxes[name], result.labels.GetSize()[::-1]):
             yield Flag("cut_off", f"The scan ends inside {name}, so its contour and volume are incomplete.", name)
             least_ml = 0
         if not least_ml <= volume_ml <= most_ml:
             yield Flag("poor_fit", f"{name} measures {volume_ml:.0f} mL, which is unusual. Check it throughout.", name)
-        elif result.confidence.get(name, 1) < _LEAST_CONFIDENCE.get(name, 0):
-            yield Flag("poor_fit", f"The border of {BY_NAME[name].name} is unclear. Check it throughout.", name)
+        elif result.confidence.get(name, 1) < _LEAST_CONFIDENCE:
+            yield Flag("poor_fit", f"The border of {name} is unclear. Check it throughout.", name)
+
+
+def _touches_edge(window: tuple[slice, ...], shape: tuple[int, ...]) -> bool:
+    return any(span.start == 0 or span.stop == count for span, count in zip(window, shape, strict=True))
 
 
 def _box(bones: Bones, corner_mm: tuple[float, ...], opposite_mm: tuple[float, ...]) -> tuple[slice, ...]:

@@ -17,6 +17,7 @@ from prostateseg.ct.planes import bone_planes, in_patient
 from prostateseg.ct.refine import refine_organs
 from prostateseg.ct.sampling import hounsfield, require_ct
 from prostateseg.ct.shape_model import ORGANS
+from prostateseg.ct.streaks import without_streaks
 from prostateseg.ct.surfaces import Surface, femur_surface, label_map
 from prostateseg.ct.tissues import ORGAN_GRID
 from prostateseg.errors import InputError
@@ -40,7 +41,8 @@ class Pelvis:
 def find_pelvis(scan: Scan, model: Model, centre_mm: np.ndarray | None = None) -> Pelvis:
     require_ct(scan)
     bones = find_bones(scan.image, model, centre_mm)
-    return Pelvis(bones, bone_planes(bones), hounsfield(scan.image, bones.frame.place(ORGAN_GRID)))
+    hu = hounsfield(scan.image, bones.frame.place(ORGAN_GRID))
+    return Pelvis(bones, bone_planes(bones), without_streaks(hu, bones))
 
 
 def default_structures(scan: Scan) -> list[str]:
@@ -61,10 +63,7 @@ def contour(
     """Without `refine` the result is the paper's fit, which has no bladder. `centre_mm` is a point mid-gland."""
     wanted = [name for name in BY_NAME if name in (default_structures(scan) if structures is None else structures)]
     grid, click_mm = Grid.of(scan.image), None if centre_mm is None else np.asarray(centre_mm, float)
-    if (
-        click_mm is not None
-        and not (np.abs(grid.indices_zyx(click_mm) + 0.5 - np.divide(grid.shape, 2)) <= np.divide(grid.shape, 2)).all()
-    ):
+    if click_mm is not None and 0 in grid.crop(grid.window([click_mm])).shape:
         raise InputError("The centre point lies outside the scan. Place it in the middle of the prostate.")
 
     progress("Finding the bones", 0.0)

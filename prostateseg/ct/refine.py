@@ -10,14 +10,18 @@ from prostateseg.ct.bones import Bones
 from prostateseg.ct.fit import Fit
 from prostateseg.ct.landmarks import distance_field
 from prostateseg.ct.shape_model import ORGANS
+from prostateseg.ct.streaks import implant_mm
 from prostateseg.ct.surfaces import Surface
 from prostateseg.ct.tissues import ORGAN_GRID
 from prostateseg.grid import bounds
 from prostateseg.model import Model
 from prostateseg.structures import BLADDER, PROSTATE, RECTUM
 
-# What the fit adds to an organ's logit: so much for each mm inside it, up to a limit either way.
-_PRIOR_PER_MM, _PRIOR_LIMIT = 0.08, 1.0
+# The most that the fit adds to an organ's logit, or takes from it. It places the gland far better than the rectum.
+_PRIOR = {PROSTATE.name: 1.5, RECTUM.name: 0.5}
+_PRIOR_REACH_MM = 12.0
+_PRIOR_BESIDE_METAL = 4  # times as much: streaks mislead the network more than they do a histogram
+_SMOOTHING_MM = 2.0
 _BONE_HU = 200
 _SURE = 5.0  # larger logits are clipped, so that smoothing treats both sides of a border alike
 
@@ -31,9 +35,10 @@ class Refinement:
 
 def refine_organs(model: Model, hu: np.ndarray, bones: Bones, fit: Fit, centre_mm: np.ndarray | None) -> Refinement:
     logits = tissues.scores(model.shared, "organs", tissues.organ_channels(hu, ORGAN_GRID))
+    trust = _PRIOR_BESIDE_METAL if any(len(implant_mm(bones, sign)) for sign in (1, -1)) else 1
     for organ, landmarks in zip(ORGANS, fit.landmarks, strict=True):
-        prior = -_PRIOR_PER_MM * distance_field(landmarks, ORGAN_GRID)
-        logits[organ.label] += np.clip(prior, -_PRIOR_LIMIT, _PRIOR_LIMIT)
+        outside = np.clip(distance_field(landmarks, ORGAN_GRID) / _PRIOR_REACH_MM, -1, 1)
+        logits[organ.label] -= trust * _PRIOR[organ.name] * outside
     z, y, x = ORGAN_GRID.axes_mm()
     if centre_mm is not None:
         _insist_on_gland(logits, np.sqrt(sum((a - float(c)) ** 2 for a, c in zip((x, y, z), centre_mm, strict=True))))
@@ -49,9 +54,11 @@ def refine_organs(model: Model, hu: np.ndarray, bones: Bones, fit: Fit, centre_m
         field = np.clip(np.log((1.0001 - own) / (own + 1e-4)), -_SURE, _SURE)
         if organ is RECTUM:
             field = np.maximum(field, bones.floor_mm - 3 - z)
-        if surface := Surface.around(ORGAN_GRID, field, 1.5):
+        if surface := Surface.around(ORGAN_GRID, field, _SMOOTHING_MM):
             surfaces[organ.name] = surface
-            confidence[organ.name] = _expected_dice(own, surface)
+            inside = surface.grid.sample(ORGAN_GRID.image(own))[surface.field < 0]
+            confidence[organ.name] = _expected_dice(inside, own)
+    confidence |= {name: _expected_dice(femur[femur > 0.5], femur) for name, femur in bones.femurs.items()}
     return Refinement(surfaces, confidence, _uncertainty(p))
 
 
@@ -62,13 +69,9 @@ def _insist_on_gland(logits: np.ndarray, distance_mm: np.ndarray) -> None:
     logits[PROSTATE.label] += core * shortfall - 20 * fringe
 
 
-def _expected_dice(probability: np.ndarray, surface: Surface) -> float:
-    """The Dice that the surface would score if the network's probabilities were true."""
-    start = np.rint(ORGAN_GRID.indices_zyx(surface.grid.origin_mm)).astype(int)
-    inside = probability[tuple(slice(a, a + n) for a, n in zip(start, surface.grid.shape, strict=True))][
-        surface.field < 0
-    ]
-    return float(2 * inside.sum() / (inside.size + probability.sum()))
+def _expected_dice(inside: np.ndarray, everywhere: np.ndarray) -> float:
+    """The Dice that a contour would score if the network's probabilities, inside it and everywhere, were true."""
+    return float(2 * inside.sum() / max(inside.size + everywhere.sum(), 1))
 
 
 def _uncertainty(p: np.ndarray) -> np.ndarray:

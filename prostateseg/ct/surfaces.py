@@ -35,9 +35,11 @@ class Surface:
 
 def femur_surface(name: str, bones: Bones) -> Surface | None:
     frame, probability = bones.frame, bones.femurs[name]
-    corners_mm = frame.from_patient(bones.grid.crop(bounds(probability > 0.3, margin=2)).corners_mm())
-    low_mm = np.maximum(corners_mm.min(axis=0), [-np.inf, -np.inf, bones.floor_mm - 8])
-    grid = Grid.box(low_mm, corners_mm.max(axis=0), 2)
+    likely = (probability > 0.3) & (frame.coordinate(bones.grid, 2) > bones.floor_mm - 3)
+    if not likely.any():
+        return None
+    corners_mm = frame.from_patient(bones.grid.crop(bounds(likely, margin=2)).corners_mm())
+    grid = Grid.box(corners_mm.min(axis=0), corners_mm.max(axis=0), 2)
     field = 8 * (0.5 - frame.place(grid).sample(bones.grid.image(probability)))  # about millimetres, near the edge
     return Surface.around(grid, np.maximum(field, bones.floor_mm - grid.axes_mm()[0]), 1.2)
 

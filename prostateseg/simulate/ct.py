@@ -42,10 +42,10 @@ def phantom(
 ) -> Phantom:
     """Draw a patient with the hips' midpoint near the origin. Turns and sizes are standard deviations."""
     # Pelvic tilt varies between men, whatever the set-up.
-    angles = rng.normal(0, [np.hypot(7, turn_degrees), turn_degrees, turn_degrees])
+    angles = rng.normal(0, [np.hypot(8, turn_degrees), turn_degrees, turn_degrees])
     stretch = np.exp(rng.normal(0, size_spread) + rng.normal(0, [0.015, 0.055, 0.055]))
     c = Canvas(grid, rng, stretch[:, None] * Rotation.from_euler("xyz", angles, degrees=True).as_matrix(), 2.4)
-    enhancement = c.uniform(0.3, 1) * c.chance(0.25)
+    enhancement = c.uniform(0.3, 1) * c.chance(0.3)
     implants = (c.chance(implant_chance), c.chance(implant_chance))
 
     layout = choose_layout(c)

@@ -12,8 +12,8 @@ from prostateseg.progress import Progress
 from prostateseg.scan import Scan
 from prostateseg.simulate.ct import patient
 
-BONE_PATIENTS, BONE_STEPS = 130, 1800
-ORGAN_PATIENTS, ORGAN_STEPS = 220, 1600
+BONE_PATIENTS, BONE_STEPS = 120, 2400
+ORGAN_PATIENTS, ORGAN_STEPS = 500, 8000
 SHAPE_PATIENTS = 48
 _FIRST_SEED = 1_000_000  # far from the patients of the demo and the tests
 

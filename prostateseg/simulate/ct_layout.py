@@ -30,7 +30,7 @@ class Layout:
 
 
 def choose_layout(c: Canvas) -> Layout:
-    volume_ml = np.clip(38 * np.exp(c.rng.normal(0, 0.48)), 13, 150)
+    volume_ml = np.clip(40 * np.exp(c.rng.normal(0, 0.53)), 13, 150)
     proportions = np.array([1.08, 0.92, 1.03]) * np.exp(c.rng.normal(0, [0.06, 0.07, 0.1]))
     radii = proportions * np.cbrt(volume_ml * 1000 / 4.3 / proportions.prod())
     apex_mm = c.rng.normal(-45, 3)

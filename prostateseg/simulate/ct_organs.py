@@ -15,7 +15,7 @@ def paint_organs(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Paint everything inside the pelvis, and return the shapes of the prostate, rectum and bladder."""
     bones = np.minimum(skeleton.hips, skeleton.sacrum)
-    tissue_hu = c.uniform(28, 44) + 12 * enhancement
+    tissue_hu = c.uniform(28, 44) + c.uniform(8, 25) * enhancement
     # Fat planes between neighbours come and go, and a lean patient has almost none.
     plane_mm = np.clip(c.uniform(-0.4, 1.6) - 1.2 * around.leanness + 0.9 * c.noise(22), 0, 3)
     plane_hu = 0.7 * around.fat_hu
@@ -44,9 +44,12 @@ def paint_organs(
     c.paint(np.where(plane_mm > 0.2, lined - plane_mm + 0.6, 9), plane_hu)
     c.paint(vesicles, tissue_hu - c.uniform(0, 14) + 6 * c.noise(5))
     paint_gut(c, np.minimum(rectum, sigmoid), tissue_hu + c.uniform(-6, 6), layout.apex_mm - c.uniform(-4, 8))
-    _paint_bladder(c, bladder, tissue_hu - c.uniform(0, 10), layout)
+    _paint_bladder(c, bladder, np.minimum(rectum, sigmoid), tissue_hu - c.uniform(0, 10), layout)
     gland_hu = tissue_hu + c.uniform(-1, 5) + enhancement * np.clip(-gland, 0, 12) * c.uniform(0, 2) + 2.5 * c.noise(9)
     c.paint(gland, gland_hu)
+    if c.chance(0.06):  # the cavity that a transurethral resection leaves
+        x, y, z = layout.gland_mm
+        c.paint(np.maximum(c.tube([(x, y - 2, z, 3), (x, y - 5, layout.base_mm, c.uniform(5, 10))]), gland), 10)
     _paint_dense_specks(c, layout, gland, rectum)
 
     ends = np.maximum(TUBEROSITY_BOTTOM_MM - 3 - c.z, c.z - layout.rectum[-1, 2] - 4)
@@ -115,14 +118,18 @@ def _bladder(c: Canvas, layout: Layout, walls: np.ndarray, behind: np.ndarray) -
     return both(both(bag, c.uniform(0, 2.5) - behind, 6), floor_mm - c.z, 6), resting
 
 
-def _paint_bladder(c: Canvas, bladder: np.ndarray, wall_hu: float, layout: Layout) -> None:
+def _paint_bladder(c: Canvas, bladder: np.ndarray, neighbours: np.ndarray, wall_hu: float, layout: Layout) -> None:
     inside = bladder < 0
     if not inside.any():
         return
     front_mm, back_mm = float(c.y[inside].min()), float(c.y[inside].max())
-    wall_mm = float(np.clip(c.uniform(10, 28) / np.cbrt(inside.sum() * c.grid.voxel_ml), 1.5, 8))
+    wall_mm = float(np.clip(c.uniform(8, 26) / np.cbrt(inside.sum() * c.grid.voxel_ml), 1.5, 8))
     trigone = c.uniform(0, 1.2) * np.clip((layout.base_mm + 14 - c.z) / 14, 0, 1)
     lumen = bladder + wall_mm * (1 + trigone + 0.2 * c.noise(20))
+    # Adventitia and veins coat the wall, most of all behind and below, and are no part of the bladder.
+    back, low = np.clip((c.y - front_mm) / (back_mm - front_mm), 0, 1), np.clip((layout.base_mm + 30 - c.z) / 30, 0, 1)
+    coat_mm = c.uniform(0, 2) + c.uniform(0, 5) * back * low * np.clip(np.abs(c.x) / 25, 0, 1) + 0.5 * c.noise(12)
+    c.paint(np.maximum(bladder - coat_mm, -neighbours), wall_hu - c.uniform(0, 20))
     c.paint(bladder, wall_hu)
     c.paint(lumen, c.uniform(-6, 24) + 2 * c.noise(30))
     if c.chance(0.17):  # contrast, mixed or settled at the back
