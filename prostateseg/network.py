@@ -37,7 +37,13 @@ def class_scores(weights: Mapping[str, np.ndarray], channels: np.ndarray) -> np.
         below = level(depth + 1, fold(x, HALF))
         return convolutions(f"decode.{depth}", x + unfold(dense(f"up.{depth}", below), HALF, x.shape))
 
-    return unfold(dense("head", level(0, fold(channels.astype(np.float32, copy=False), block))), block, channels.shape)
+    # Slab by slab, and with each class in one piece of memory, as callers reduce over the classes.
+    scores = np.empty((len(weights["head.bias"]) // np.prod(block), *channels.shape[:3]), np.float32)
+    scores = np.moveaxis(scores, 0, -1)
+    for z, features in enumerate(level(0, fold(channels.astype(np.float32, copy=False), block))):
+        slab = scores[z * block[0] : (z + 1) * block[0]]
+        slab[:] = unfold(dense("head", features[None]), block, slab.shape)
+    return scores
 
 
 def convolve(x: np.ndarray, kernel: np.ndarray) -> np.ndarray:

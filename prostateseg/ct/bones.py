@@ -108,12 +108,14 @@ def _find_heads(parts: np.ndarray, grid: Grid) -> dict[str, np.ndarray]:
     ]
 
     def support_ml(heads_mm: dict[str, np.ndarray]) -> float:
-        def volume_ml(part: Part, low_mm: tuple[int, ...], high_mm: tuple[int, ...]) -> float:
+        def volume_ml(wanted: list[Part], low_mm: tuple[int, ...], high_mm: tuple[int, ...]) -> float:
             window = grid.window(_midline_mm(heads_mm) + np.array([low_mm, high_mm]))
-            return np.count_nonzero(parts[window] == part) * grid.voxel_ml / len(heads_mm)
+            return np.count_nonzero(np.isin(parts[window], wanted)) * grid.voxel_ml / len(heads_mm)
 
-        pubis_ml = volume_ml(Part.PUBIS, (-55, -75, -65), (55, -5, 20))
-        return pubis_ml if volume_ml(Part.HIP_BONE, (-110, 0, -60), (110, 70, 20)) > 15 else 0
+        pubis_ml = volume_ml([Part.PUBIS], (-55, -75, -65), (55, -5, 20))
+        # Where the rectum belongs, a header that exchanges front and back puts the pubis.
+        misplaced_ml = volume_ml([Part.PUBIS, Part.HIP_BONE, Part.SACRUM], (-25, 5, -50), (25, 60, 15))
+        return pubis_ml - misplaced_ml if volume_ml([Part.HIP_BONE], (-110, 0, -60), (110, 70, 20)) > 15 else 0
 
     for candidates in (pairs, [dict([single]) for single in singles]):
         best = max(candidates, key=support_ml, default=None)

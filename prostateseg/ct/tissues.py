@@ -42,7 +42,7 @@ def scores(shared: Mapping[str, np.ndarray], network: str, channels: np.ndarray)
     """The logits of the "bones" or "organs" network, classes first."""
     prefix = f"{network}/"
     weights = {key.removeprefix(prefix): shared[key] for key in shared if key.startswith(prefix)}
-    return np.ascontiguousarray(np.moveaxis(class_scores(weights, channels), -1, 0))
+    return np.moveaxis(class_scores(weights, channels), -1, 0)
 
 
 def _windows(hu: np.ndarray, levels_and_widths: tuple[tuple[int, int], ...]) -> list[np.ndarray]:

@@ -90,9 +90,11 @@ def _vesicles(c: Canvas, layout: Layout) -> np.ndarray:
 
 
 def _bladder(c: Canvas, layout: Layout, walls: np.ndarray, behind: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A bag that rests on the gland and the pubis and takes the shape of its room, and the bowel that dents it."""
+    """A bag that rests on the gland and takes the shape of its room, and the bowel that dents it."""
     volume_ml = float(np.clip(170 * np.exp(c.rng.normal(0, 0.75)), 30, 750))
-    proportions = np.array([1.12 - volume_ml / 4000, 1.12, 0.75 + volume_ml / 1500]) * np.exp(c.rng.normal(0, [0.1, 0.12, 0.17]))
+    proportions = np.array([1.12 - volume_ml / 4000, 1.12, 0.75 + volume_ml / 1500]) * np.exp(
+        c.rng.normal(0, [0.1, 0.12, 0.17])
+    )
     radii = (proportions * np.cbrt(volume_ml * 1000 / 4.3 / proportions.prod())).astype("f")
     neck = np.array([layout.gland_mm[0], layout.gland_mm[1] - 0.3 * layout.gland_radii_mm[1], layout.base_mm])
     centre_y = max(neck[1] - c.uniform(4, 32) + 0.25 * (radii[1] - 35), -40)

@@ -1,0 +1,148 @@
+"""The whole CT engine on a simulated patient."""
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from ct_perturbations import cut_below_prostate, metal_hip
+from scipy import ndimage
+from scipy.spatial.transform import Rotation
+
+from prostateseg import InputError, Scan, contour_ct, load_model
+from prostateseg.ct.training import make_record
+from prostateseg.grid import Grid, bounds
+from prostateseg.metrics import dice, masks_of
+from prostateseg.scan import Series
+from prostateseg.simulate.ct import patient
+from prostateseg.structures import BLADDER, FEMUR_LEFT, FEMUR_RIGHT, PROSTATE, RECTUM, STRUCTURES
+
+voxels = sitk.GetArrayFromImage
+
+
+@pytest.fixture(scope="module")
+def case():
+    return patient(1)
+
+
+@pytest.fixture(scope="module")
+def result(case):
+    return contour_ct(case[0])
+
+
+def agreement(labels, reference):
+    found = Grid.of(reference).sample(labels, interpolator=sitk.sitkNearestNeighbor)
+    return {s.name: dice(found == s.label, voxels(reference) == s.label) for s in STRUCTURES}
+
+
+def codes(result):
+    return {flag.code for flag in result.flags}
+
+
+def middle_mm(labels, structure):
+    return Grid.of(labels).points_mm(np.argwhere(voxels(labels) == structure.label).mean(axis=0))
+
+
+def test_every_structure_is_one_solid_piece_near_the_truth(case, result):
+    assert min(agreement(result.labels, case[1]).values()) > 0.78
+    for structure in STRUCTURES:
+        mask = voxels(result.labels) == structure.label
+        assert ndimage.label(mask)[1] == ndimage.label(~mask)[1] == 1
+        assert result.measurements[structure.name]["volume_ml"] == pytest.approx(mask.sum() * Grid.of(case[0]).voxel_ml)
+    assert "poor_fit" not in codes(result)
+
+
+def test_the_planes_enclose_the_gland(case, result):
+    assert len(result.planes) == 4
+    for plane in result.planes:
+        assert 10 < (middle_mm(case[1], PROSTATE) - plane.centre_mm) @ plane.normal < 110
+
+
+def test_another_axis_order_gives_the_same_voxels(case, result):
+    stored = sitk.Flip(sitk.PermuteAxes(case[0], (2, 0, 1)), (True, True, False))
+    assert min(agreement(contour_ct(stored).labels, result.labels).values()) > 0.995
+
+
+def test_an_oblique_grid_gives_the_same_anatomy(case, result):
+    axes = Rotation.from_euler("xyz", (20, -15, 30), degrees=True).as_matrix()
+    grid = Grid((170, 190, 230), -axes @ (230, 190, 170), np.full(3, 2.0), axes)
+    assert min(agreement(contour_ct(grid.image(grid.sample(case[0], -1000))).labels, result.labels).values()) > 0.88
+
+
+def test_a_scan_that_ends_inside_organs_is_flagged(case):
+    cut_off = {flag.structure for flag in contour_ct(cut_below_prostate(*case)[0]).flags if flag.code == "cut_off"}
+    assert RECTUM.name in cut_off and BLADDER.name not in cut_off
+
+
+def test_metal_seeds_and_contrast_are_flagged(case, result):
+    hu, truth = voxels(metal_hip(*case)[0]), voxels(case[1])
+    lattice = np.zeros(hu.shape, bool)
+    lattice[::2, ::5, ::5] = True
+    hu[lattice & (truth == PROSTATE.label)] = 3000
+    hu[ndimage.binary_erosion(truth == BLADDER.label)] = 300
+    assert codes(contour_ct(Grid.of(case[0]).image(hu))) >= {"hip_implant", "seeds", "contrast"}
+    assert not codes(result) & {"hip_implant", "seeds"}
+
+
+def test_a_missing_gland_is_flagged(case):
+    hu = voxels(case[0])
+    hu[ndimage.binary_dilation(voxels(case[1]) == PROSTATE.label, iterations=2)] = -100
+    flags = contour_ct(Grid.of(case[0]).image(hu)).flags
+    assert any(flag.code == "poor_fit" and flag.structure in (PROSTATE.name, None) for flag in flags)
+
+
+def test_a_woman_gets_no_prostate_unless_it_is_asked_for(case):
+    grid = Grid.of(case[0])
+    positions_mm = grid.points_mm([(k, 0, 0) for k in range(grid.shape[0])])
+    scan = Scan(case[0], Series(positions_mm, (), {"PatientSex": "F"}))
+    unasked = contour_ct(scan)
+    assert PROSTATE.name not in unasked.measurements and "female" in codes(unasked)
+    assert set(contour_ct(scan, structures=["prostate"]).measurements) == {PROSTATE.name}
+
+
+def test_a_click_stands_in_for_hips_that_are_out_of_view(case):
+    narrow, truth = (image[95:156] for image in case)
+    with pytest.raises(InputError, match="No pelvis"):
+        contour_ct(narrow)
+    clicked = contour_ct(narrow, centre_mm=middle_mm(truth, PROSTATE))
+    assert agreement(clicked.labels, truth)[PROSTATE.name] > 0.7 and "hip_missing" in codes(clicked)
+
+
+@pytest.mark.parametrize(
+    ("offset_mm", "cause"), [((0, 0, 500), "outside the scan"), ((140, 0, 0), "outside the pelvis")]
+)
+def test_a_click_far_from_the_gland_is_refused(case, offset_mm, cause):
+    with pytest.raises(InputError, match=cause):
+        contour_ct(case[0], centre_mm=middle_mm(case[1], PROSTATE) + offset_mm)
+
+
+def test_values_that_are_not_hounsfield_units_are_refused(case):
+    with pytest.raises(InputError, match="Hounsfield"):
+        contour_ct(case[0] + 1024)
+
+
+@pytest.mark.parametrize("direction", [(1, -1, 1), (1, 1, -1), (-1, -1, 1), (-1, 1, -1)], ids=str)
+def test_a_header_that_turns_the_patient_over_is_refused(case, direction):
+    turned = sitk.Image(case[0])
+    turned.SetDirection(np.diag(direction).ravel().tolist())
+    with pytest.raises(InputError, match="orientation"):
+        contour_ct(turned)
+
+
+def test_a_site_model_learns_a_shorter_rectum_from_cases_that_lack_the_rest(case, result):
+    def short_rectum(truth):
+        labels = voxels(truth)
+        labels[bounds(labels == RECTUM.label)[0].stop - 10 :] = 0
+        return Grid.of(truth).image(labels == RECTUM.label)
+
+    built_in = load_model(None, "ct")
+    records = [
+        make_record(Scan(ct), {RECTUM.name: short_rectum(truth)}, built_in) for ct, truth in map(patient, (2, 3, 4))
+    ]
+    learned, wanted = contour_ct(case[0], model=built_in.with_cases(records)).labels, voxels(short_rectum(case[1])) > 0
+    assert dice(voxels(learned) == RECTUM.label, wanted) > dice(voxels(result.labels) == RECTUM.label, wanted) + 0.03
+    assert agreement(learned, result.labels)[PROSTATE.name] > 0.95
+
+
+@pytest.mark.parametrize(("drawn", "named"), [(FEMUR_LEFT, FEMUR_RIGHT), (BLADDER, PROSTATE)], ids=lambda s: s.name)
+def test_training_refuses_a_contour_under_another_name(case, drawn, named):
+    with pytest.raises(InputError, match=f"{named.name} contour is not where"):
+        make_record(Scan(case[0]), {named.name: masks_of(case[1])[drawn.name]}, load_model(None, "ct"))
