@@ -142,6 +142,13 @@ def test_the_wrong_modality_gets_a_sentence_and_no_contours(trus_panel):
     assert not slicer.util.getNodesByClass("vtkMRMLSegmentationNode")
 
 
+def test_the_scene_remembers_the_modality_when_the_dicom_files_are_gone(trus_panel):
+    volume, tree = user.load(user.patient("trus")[0]), slicer.mrmlScene.GetSubjectHierarchyNode()
+    item = tree.GetItemByDataNode(volume) or tree.CreateItem(tree.GetSceneItemID(), volume)
+    tree.SetItemAttribute(item, slicer.vtkMRMLSubjectHierarchyConstants.GetDICOMSeriesModalityAttributeName(), "MR")
+    assert "This series is MR" in user.refusal(trus_panel)
+
+
 def test_a_script_contours_with_no_panel_and_never_replaces_a_result():
     from PelvicSeg import PelvicSegLogic
 

@@ -12,6 +12,7 @@ from matplotlib.path import Path as Polygon
 from panels import user
 from standin import dialogs, files
 
+from prostateseg.errors import InputError
 from prostateseg.grid import Grid
 from prostateseg.io.segmentation import SERIES_TAG
 from prostateseg.metrics import dice
@@ -196,6 +197,10 @@ def test_export_replaces_only_the_file_that_the_dialog_asked_about_and_never_an_
     ct_panel.clinic.ui.names.currentPath = str(tmp_path / "names.csv")
     export(ct_panel, target)
     assert list(rois(target)) == ["Prostata"]
+    with pytest.raises(InputError, match="exists"):
+        ct_panel.logic.export_rtstruct(ct_panel.segmentation, target)
+    ct_panel.logic.export_rtstruct(ct_panel.segmentation, tmp_path / "scripted.dcm")
+    assert list(rois(tmp_path / "scripted.dcm")) == ["Prostata"]
 
 
 def test_what_the_files_say_reaches_the_engine(ct_panel, tmp_path):

@@ -89,10 +89,6 @@ def to_grid_mm(volume: Any, world_ras: ArrayLike) -> np.ndarray:
     return grid_of(volume).points_mm(indices_xyz[..., ::-1])
 
 
-def to_world_ras(volume: Any, grid_mm: ArrayLike) -> np.ndarray:
-    return voxels_to_world_ras(volume, grid_of(volume).indices_zyx(grid_mm))
-
-
 def matrix_of(grid: Grid) -> np.ndarray:
     """From (x, y, z) indices to the grid's coordinates."""
     return np.vstack([np.column_stack([grid.direction * grid.spacing_mm, grid.origin_mm]), [0, 0, 0, 1]])
