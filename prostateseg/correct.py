@@ -1,28 +1,25 @@
-"""Correct a contour: move its border through clicks, set its end slices, and find where to look first."""
+"""Correct a contour: move its border through clicks, and set its end slices."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import SimpleITK as sitk
 from numpy.typing import ArrayLike
-from scipy import ndimage
 
 from . import border, radii, reshape
 from .errors import InputError
 from .grid import Grid, bounds
 from .model import Model
-from .result import Point, Result
+from .result import Point
 from .scan import Scan
-from .structures import BY_NAME, FEMUR_LEFT, FEMUR_RIGHT
+from .structures import BY_NAME
 
 FARTHEST_CLICK_MM = 60.0  # a point further from the organ is meant for another, or is in another coordinate system
 FARTHEST_OUTLINE_MM = 15.0
 ROOM_MM = 16.0  # a crop that has this much around the organs and the click gives the same result as the whole scan
 STRETCHED_MM = 9.0  # how much of an organ is drawn out when its end is moved outwards
-DOUBT_SIGMA_MM = 5.0  # a doubtful area counts for more than a doubtful voxel
-SEEN_MM = 15.0  # how far around a point the reviewer has looked
 
 
 @dataclass(frozen=True)
@@ -93,14 +90,16 @@ def apply_click(
         )
     foot_mm, outline_mm = faces_mm[gaps_mm.argmin()], None
     if _gap_voxels(labels, grid, click, closed=False) <= 0.75:
-        # On an organ's last slice every point is on the border in 3D, yet a click there means the slice's outline.
-        shift_mm = _outline_shift_mm(labels, grid, click)
-        if shift_mm is None or _voxels(shift_mm, grid) <= 0.75:
+        # On and just past an organ's last slice, every point is near the border in 3D. The user means the outline.
+        if (shift_mm := _outline_shift_mm(labels, grid, click)) is not None:
+            if _voxels(shift_mm, grid) <= 0.75:
+                return
+            outline_mm = point_mm - shift_mm
+        elif click.view_normal is None or labels[*np.round(grid.indices_zyx(point_mm)).astype(int)] == label:
             return
-        outline_mm = point_mm - shift_mm
     at_risk_mm = gaps_mm.min() + reshape.REACH_MM + reshape.HOLD_MM
     clicks = [each for each in earlier if isinstance(each, Click) and math.dist(each.point_mm, point_mm) < at_risk_mm]
-    clicks = [each for each in clicks if holds(labels, grid, each)]
+    clicks = [_as_held(labels, grid, each) for each in clicks if holds(labels, grid, each)]
     ends = [each for each in earlier if isinstance(each, End) and each.organ == click.organ]
     ends = [each for each in ends if holds(labels, grid, each) and not _overrules(click, each, grid)]
     held_mm = np.reshape([each.point_mm for each in clicks], (-1, 3))
@@ -164,34 +163,6 @@ def apply_end(labels: np.ndarray, grid: Grid, end: End) -> None:
     spared = stretched & ((part == 0) | (part == label))
     # Neighbours are spared, unless one is in the way, as the bladder is when the prostate's base is raised.
     part[spared if (2 * spared.sum(axis=(1, 2)) >= stretched.sum(axis=(1, 2))).all() else stretched] = label
-
-
-def least_certain_point(result: Result, organ: str, seen_mm: ArrayLike = ()) -> Point | None:
-    """Where on the organ's border to look next, away from the points already seen. None if there is no such place."""
-    label = _label(organ)
-    if result.uncertainty is None or BY_NAME[organ] in (FEMUR_LEFT, FEMUR_RIGHT):  # the map is of the soft organs
-        return None
-    grid = Grid.of(result.uncertainty)
-    mask = grid.sample(result.labels, interpolator=sitk.sitkNearestNeighbor, extend=True) == label
-    if not mask.any():
-        return None
-    window = bounds(mask, margin=2)
-    mask, grid, uncertainty = mask[window], grid.crop(window), sitk.GetArrayViewFromImage(result.uncertainty)[window]
-    points_mm = border.faces_mm(mask, grid, closed=False)
-    scan_grid = Grid.of(result.labels)
-    indices = scan_grid.indices_zyx(points_mm)
-    points_mm = points_mm[np.all((indices > -0.5) & (indices < np.array(scan_grid.shape) - 0.5), axis=1)]
-    for seen in np.reshape(seen_mm, (-1, 3)):
-        points_mm = points_mm[np.linalg.norm(points_mm - seen, axis=1) > SEEN_MM]
-    if not len(points_mm):
-        return None
-    rim = border.rim(mask)
-    weight, doubt = (
-        ndimage.gaussian_filter(values.astype(np.float32), DOUBT_SIGMA_MM / grid.spacing_mm[::-1])
-        for values in (rim, rim * uncertainty)
-    )
-    doubts = ndimage.map_coordinates(doubt / np.maximum(weight, 1e-6), grid.indices_zyx(points_mm).T, order=1)
-    return tuple(points_mm[doubts.argmax()].tolist()) if doubts.max() > 0 else None
 
 
 def _label(organ: str) -> int:
@@ -260,13 +231,20 @@ def _outline_shift_mm(labels: np.ndarray, grid: Grid, click: Click) -> np.ndarra
     return shifts_mm[gaps_mm.argmin()] if gaps_mm.min(initial=np.inf) < FARTHEST_OUTLINE_MM else None
 
 
+def _as_held(labels: np.ndarray, grid: Grid, click: Click) -> Click:
+    """An earlier click, which keeps its slice's outline only if no other edit has taken that away from it."""
+    shift_mm = _outline_shift_mm(labels, grid, click)
+    return click if shift_mm is not None and _voxels(shift_mm, grid) <= 1 else replace(click, view_normal=None)
+
+
 def _voxels(shift_mm: np.ndarray, grid: Grid) -> float:
     return float(np.linalg.norm(grid.indices_zyx(grid.origin_mm + shift_mm)))
 
 
 def _pin(labels: np.ndarray, grid: Grid, click: Click) -> bool:
     """Close what is left of the gap, on the scan's own voxels. False if there was none."""
-    point_mm, label = np.array(click.point_mm), _label(click.organ)
+    index, label = grid.indices_zyx(click.point_mm), _label(click.organ)
+    centre_mm = grid.points_mm(np.round(index))  # about the click itself, a small warp could miss both thick slices
     shift_mm = _outline_shift_mm(labels, grid, click)
     if shift_mm is None or _voxels(shift_mm, grid) <= 0.9:
         if _gap_voxels(labels, grid, click) <= 0.9:
@@ -274,9 +252,9 @@ def _pin(labels: np.ndarray, grid: Grid, click: Click) -> bool:
         faces = _nearby_faces(labels, grid, click, 4 * max(border.WORKING_MM, grid.spacing_mm.max()), closed=False)
         if not len(faces):
             return False
-        shift_mm = grid.origin_mm - grid.points_mm(faces[np.linalg.norm(faces, axis=1).argmin()])
-    # Centred on a voxel, or a small warp could fall between two thick slices.
-    centre_mm = grid.points_mm(np.round(grid.indices_zyx(point_mm)))
+        # To the click's voxel and a little further, so that the voxel changes sides.
+        shift_mm = centre_mm - grid.points_mm(index + faces[np.linalg.norm(faces, axis=1).argmin()])
+        shift_mm *= 1 + 0.3 / _voxels(shift_mm, grid)
     radius_mm = 2.5 * float(np.linalg.norm(shift_mm))
     window = grid.window([centre_mm], radius_mm)
     part = labels[window]

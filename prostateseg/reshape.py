@@ -14,17 +14,18 @@ from scipy.spatial.distance import cdist
 
 from . import border, radii
 from .border import WORKING_MM, Patch, wendland
-from .grid import Grid
+from .grid import Grid, bounds
 
 REACH_MM = 40.0  # nothing moves that is further from the line between the click and the border
 HOLD_MM = 12.0  # how much of the border around it a click keeps in place
 
-_WIDTH_MM = 6.5  # of the moved area, and more for each millimetre that the border was off
-_WIDER_OUT, _WIDER_IN = 0.7, 1.0
+_WIDTH_MM = 5.0  # of the moved area, and more for each millimetre that the border was off
+_WIDER_OUT, _WIDER_IN = 0.8, 1.1
 _PEAK_OUT, _PEAK_IN = 0.3, 0.15  # the share of a move that stays close to the click: what was missed is often a corner
-_TURN = 0.8  # in widths, how far apart two places count for each radian between their normals
-_SHAPE, _SMOOTHING, _MM_PER_LOG_ODDS = 0.5, 1.2, 0.7  # how hard each of the three pulls
-_WRONG_MM = 4.0  # a click nearer to the border than this is a nudge, and frees it less
+_TURN = 0.9  # in widths, how far apart two places count for each radian between their normals
+_SHAPE, _SMOOTHING, _MM_PER_LOG_ODDS = 0.5, 0.8, 0.6  # how hard each of the three pulls
+_WRONG_MM = 5.0  # a click nearer to the border than this is a nudge, and frees it less
+_CRUMB_ML = 1.0
 _BAND_MM = 5.0  # on either side of the border, where its grey levels are learned
 
 
@@ -74,7 +75,9 @@ def move_border(image: np.ndarray, labels: np.ndarray, grid: Grid, label: int, r
     odds = _log_odds(patch.take(image), level_mm, spread.freedom)
     level_mm = through_click(level_mm - _MM_PER_LOG_ODDS * spread.freedom * _blur(odds, 1.5))
     _interpolate(patch, level_mm, points_mm, targets_mm)
+    was = labels[window] == label
     patch.put(labels, label, before_mm, level_mm)
+    _drop_crumbs(labels[window], grid.crop(window), label, was, points_mm)
 
 
 @dataclass(frozen=True)
@@ -155,6 +158,27 @@ def _interpolate(patch: Patch, level_mm: np.ndarray, points_mm: np.ndarray, targ
         bumps = wendland(between_mm / radius_mm) + 0.01 * np.eye(len(points_mm))
         heights_mm = np.linalg.solve(bumps, targets_mm - patch.at(level_mm, points_mm))
         level_mm[band] += wendland(around_mm / radius_mm) @ heights_mm
+
+
+def _drop_crumbs(labels: np.ndarray, grid: Grid, label: int, was: np.ndarray, clicks_mm: np.ndarray) -> None:
+    """Remove the small islands and holes that the move has made, in place, unless a click lies on one."""
+    if not (changed := (labels == label) != was).any():
+        return
+    box = grid.window(grid.crop(bounds(changed)).corners_mm(), 6)
+    labels, changed, grid = labels[box], changed[box], grid.crop(box)
+    for inside in (True, False):
+        pieces, count = ndimage.label((labels == label) == inside)
+        if count < 2:
+            continue
+        crumb = np.zeros(count + 1, bool)
+        crumb[pieces[ndimage.binary_dilation(changed)]] = True
+        crumb &= np.bincount(pieces.ravel()) * grid.voxel_ml < _CRUMB_ML
+        crumb[0] = False
+        for axis in range(3):  # what reaches the box's side may go on beyond it
+            crumb[pieces.take([0, -1], axis)] = False
+        for click_mm in clicks_mm:
+            crumb[pieces[grid.window([click_mm])]] = False
+        labels[crumb[pieces]] = 0 if inside else label
 
 
 def _blur(values: np.ndarray, sigma_mm: float) -> np.ndarray:

@@ -14,7 +14,7 @@ import SimpleITK as sitk
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from prostateseg import api, border, correct
+from prostateseg import api, border, correct, doubt
 from prostateseg.grid import Grid, bounds
 from prostateseg.io.cases import find_cases, read_case
 from prostateseg.metrics import dice
@@ -96,22 +96,23 @@ def shifted(reference, grid, organ, seed):
     return ndimage.shift(reference.astype(np.uint8), shift, order=0) * np.uint8(BY_NAME[organ].label)
 
 
-def errors_where_shown(result, organ, drawn_mm, truth_mm):
-    """The border's error at the first places shown and at a random place, and the first place's rank among all."""
+def errors_where_shown(image, mask, grid, organ, uncertainty, truth):
+    """The border's error at the first place shown, at the first few and at a random one; and the few's mean rank."""
     seen = []
-    while len(seen) < PLACES and (point := correct.least_certain_point(result, organ, seen)):
+    while len(seen) < PLACES and (point := doubt.least_certain_point(image, mask, grid, organ, uncertainty, seen)):
         seen.append(point)
     if not seen:
         return None
-    errors_mm = gaps_mm(drawn_mm, truth_mm)
-    found_mm = errors_mm[KDTree(drawn_mm).query(seen)[1]]
-    rank = np.mean(errors_mm < found_mm[0]) + np.mean(errors_mm == found_mm[0]) / 2
+    # The scan's own edge is no border that the model drew. Rounding lets equal errors tie.
+    drawn_mm, truth_mm = border.faces_mm(mask, grid, closed=False), surface_mm(truth, grid)
+    errors_mm, found_mm = (gaps_mm(points_mm, truth_mm).round(3) for points_mm in (drawn_mm, seen))
+    rank = np.mean(errors_mm < found_mm[:, None]) + np.mean(errors_mm == found_mm[:, None]) / 2
     return found_mm[0], found_mm.mean(), errors_mm.mean(), rank
 
 
 def chance_of(ranks):
     """How often as many random places would rank as high on average."""
-    return np.mean(np.random.default_rng(0).random((100_000, len(ranks))).mean(axis=1) >= np.mean(ranks))
+    return np.mean(np.random.default_rng(0).random((20_000, PLACES * len(ranks))).mean(axis=1) >= np.mean(ranks))
 
 
 def organs_of(case, result):
@@ -140,9 +141,8 @@ def measure(folders):
                     curve, holding = review(image, labels, grid, organ, truth, model, **options)
                     curves[name][way].append(curve)
                     held[name, way] += holding
-                # The scan's own edge is no border that the model drew.
-                drawn_mm = border.faces_mm(start == BY_NAME[organ].label, grid, closed=False)
-                if found := errors_where_shown(result, organ, drawn_mm, surface_mm(truth, grid)):
+                mask = start == BY_NAME[organ].label
+                if found := errors_where_shown(image, mask, grid, organ, result.uncertainty, truth):
                     places[name].append(found)
     return curves, held, places
 

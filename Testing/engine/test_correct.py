@@ -1,17 +1,14 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import SimpleITK as sitk
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from prostateseg import border, correct, radii, reshape
+from prostateseg import border, correct, doubt, radii, reshape
 from prostateseg.errors import InputError
 from prostateseg.grid import Grid, bounds
 from prostateseg.metrics import dice
 from prostateseg.model import Model
-from prostateseg.result import Result
 from prostateseg.scan import Scan
 
 GRID = Grid.box((-50, -50, -45), (50, 50, 45), (1, 1, 3))
@@ -92,6 +89,12 @@ def test_far_hand_edits_are_kept_to_the_voxel():
     start[15, 48, 34] = False
     after = corrected(start, [(26, 0, 0)]) == 1
     assert np.array_equal(after[..., :40], start[..., :40])
+
+
+def test_a_click_leaves_no_crumb_of_what_it_cuts_off():
+    start = ball() | ball(radii_mm=(34, 4, 4)) & (places_mm(GRID)[..., 0] > 0) | ball(centre_mm=(32, 0, 0), radii_mm=6)
+    after = corrected(start, [(20, 0, 0)]) == 1
+    assert ndimage.label(after)[1] == 1
 
 
 def test_points_on_the_border_and_points_given_again_change_nothing():
@@ -209,14 +212,25 @@ def test_an_end_beyond_the_other_is_refused():
 
 def test_the_least_certain_point_prefers_a_doubtful_area_on_the_border_to_a_speck_or_the_inside():
     grid = Grid.box((-30, -30, -30), (30, 30, 30), 1.5)
-    doubt = 0.6 * ball(grid, (0, 20, 0), 8) + ball(grid, (-20, 0, 0), 1.6) + ball(grid, radii_mm=8)
-    result = Result(GRID.image(ball()), "ct", uncertainty=grid.image(doubt.astype(np.float32)))
-    first = correct.least_certain_point(result, "Prostate")
-    assert first == pytest.approx((0, 20, 0), abs=3)
-    assert correct.least_certain_point(result, "Prostate", [first]) == pytest.approx((-20, 0, 0), abs=3)
-    assert correct.least_certain_point(result, "Rectum") is None
-    assert correct.least_certain_point(replace(result, labels=result.labels * 4), "Femur_Head_L") is None
-    assert correct.least_certain_point(Result(result.labels, "ct"), "Prostate") is None
+    doubts = 0.6 * ball(grid, (0, 20, 0), 6) + ball(grid, (-20, 0, 0), 3.5) + ball(grid, radii_mm=8)
+    arguments = np.zeros(GRID.shape), ball(), GRID, "Prostate", grid.image(doubts.astype(np.float32))
+    first = doubt.least_certain_point(*arguments)
+    assert first == pytest.approx((0, 20, 0), abs=4)
+    assert doubt.least_certain_point(*arguments, [first]) == pytest.approx((-20, 0, 0), abs=4)
+
+
+def test_the_least_certain_point_is_where_the_image_has_no_edge_and_the_points_come_to_an_end():
+    image = 100 * (ball() | ball(centre_mm=(0, -24, 0), radii_mm=12)) + np.random.default_rng(0).normal(
+        0, 9, GRID.shape
+    )
+    seen, even = [], GRID.image(np.full(GRID.shape, 0.5, np.float32))
+    while point := doubt.least_certain_point(image, ball(), GRID, "Prostate", even, seen):
+        seen.append(point)
+    assert seen[0] == pytest.approx((0, -20, 0), abs=6)
+    assert 8 < len(seen) < 30
+    assert doubt.least_certain_point(image, np.zeros(GRID.shape, bool), GRID, "Prostate", even) is None
+    assert doubt.least_certain_point(image, ball(), GRID, "Femur_Head_L", even) is None
+    assert doubt.least_certain_point(image, ball(), GRID, "Prostate", None) is None
 
 
 def test_radii_are_those_of_the_shape():

@@ -9,17 +9,16 @@ import qt
 import slicer
 from slicer.util import VTKObservationMixin
 
-from prostateseg import correct
+from prostateseg import correct, doubt
 from prostateseg.errors import InputError
 from prostateseg.io.models import load_model
 from prostateseg.model import Model
-from prostateseg.result import Point, Result
+from prostateseg.result import Point
 from prostateseg.scene import results, review_state, segments, views, volumes
 from prostateseg.scene.resources import load_ui
 from prostateseg.scene.review_brush import Brush
 from prostateseg.scene.review_edits import Corrections, Step
 from prostateseg.scene.review_points import Points
-from prostateseg.structures import BY_NAME
 
 if TYPE_CHECKING:
     from prostateseg.scene.panel import Panel
@@ -225,16 +224,16 @@ class ReviewSection(VTKObservationMixin):
     def _jump_to_doubt(self) -> None:
         """Each press goes on to the next place, passing over those that have been clicked."""
         grid, (window, mask) = volumes.grid_of(self._volume), self._mask()
-        wider = grid.window(grid.crop(window).corners_mm(), grid.spacing_mm.max())
-        labels = np.pad(mask, [(a.start - b.start, b.stop - a.stop) for a, b in zip(window, wider, strict=True)])
-        result = Result(
-            grid.crop(wider).image(labels * np.uint8(BY_NAME[self.organ].label)),
-            self._panel.modality,
-            uncertainty=results.uncertainty(self._segmentation),
+        wider = grid.window(grid.crop(window).corners_mm(), doubt.ROOM_MM)
+        mask = np.pad(mask, [(a.start - b.start, b.stop - a.stop) for a, b in zip(window, wider, strict=True)])
+        image, uncertainty = (
+            volumes.grey(volumes.voxels_of(self._volume)[wider]),
+            results.uncertainty(self._segmentation),
         )
         seen = self._seen.setdefault(self.organ, [])
         clicked = [step.index_zyx for step in self._edits().steps if step.organ == self.organ and not step.end]
-        point_mm = correct.least_certain_point(result, self.organ, grid.points_mm(np.reshape(seen + clicked, (-1, 3))))
+        seen_mm = grid.points_mm(np.reshape(seen + clicked, (-1, 3)))
+        point_mm = doubt.least_certain_point(image, mask, grid.crop(wider), self.organ, uncertainty, seen_mm)
         if point_mm is None:
             self._panel.say(
                 f"That was all of the border of {self.organ}. Press again to start over."
