@@ -1,0 +1,112 @@
+"""Training samples for the ultrasound networks: simulated patients, cropped, stretched and displayed afresh."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from prostateseg.simulate import trus
+from prostateseg.simulate.trus_noise import waves
+from prostateseg.trus.block import Block, centred_axes
+from prostateseg.trus.window import GLANCE_MM, Place, image_channels, window_channels
+
+SPACING_MM = 1.1
+GLANCE_SHAPE = (32, 32, 40)
+
+Patient = tuple[np.ndarray, np.ndarray]  # the image and each voxel's share of gland, both 0 to 255
+Sample = tuple[np.ndarray, np.ndarray]  # input channels and class shares
+
+
+def simulated(seed: int) -> Patient:
+    _, image, gland_mm = trus.volume(seed, SPACING_MM)
+    return image, (255 * np.clip(0.5 - gland_mm / 1.6, 0, 1)).astype(np.uint8)
+
+
+def batches(
+    sample: Callable[[np.random.Generator, Patient], Sample], patients: list[Patient], size: int
+) -> Callable[[], Sample]:
+    rng = np.random.default_rng(0)
+
+    def next_batch() -> Sample:
+        inputs, shares = zip(*(sample(rng, patients[n]) for n in rng.integers(len(patients), size=size)), strict=True)
+        return np.stack(inputs), np.stack(shares)
+
+    return next_batch
+
+
+def outliner_sample(rng: np.random.Generator, patient: Patient) -> Sample:
+    """A window that is only roughly on the gland, and its background and gland."""
+    image, gland = _as_acquired(rng, patient)
+    true = Place.of(gland.holding(gland.values / np.float32(255)))
+    place = Place(true.centre_mm + rng.normal(0, rng.uniform(1.5, 4.5), 3), true.radius_mm * rng.lognormal(-0.02, 0.14))
+    axes = place.axes_mm()
+    part = image.covered(axes)
+    seen = [axis[p] for axis, p in zip(axes, part, strict=True)]
+    channels = window_channels(_displayed(rng, image, seen), part)
+    share = np.zeros(channels.shape[:3], np.float32)
+    share[part] = gland.at(seen).values / 255
+    return channels, np.stack([1 - share, share], axis=-1)
+
+
+def finder_sample(rng: np.random.Generator, patient: Patient) -> Sample:
+    """A glance, and its background, apex half and base half. Unless the probe is below and along z, it has no gland."""
+    image, gland = _as_acquired(rng, patient)
+    base = (0.5 + (gland.axes_mm[0][:, None, None] - gland.centroid_mm()[0]) / 12).clip(0, 1).astype(np.float32)
+    if rng.random() < 0.15:  # the probe has lost contact on one side
+        fade = rng.choice([-1, 1]) * image.axes_mm[2] + rng.uniform(0, 20)
+        image = image.holding(
+            image.values * (fade / rng.uniform(3, 15)).clip(rng.uniform(0, 0.3), 1).astype(np.float32)
+        )
+    arrays = [image.values, gland.values * (1 - base), gland.values * base]
+    order, flips = np.arange(3), [0] if rng.random() < 0.5 else []
+    if rng.random() < 0.12:  # an end-fire scan looks much the same from the side as from the front
+        order = order[::-1]
+    elif rng.random() < 0.12:
+        order, flips = rng.permutation(3), np.flatnonzero(rng.random(3) < 0.5).tolist()
+    upright = order.tolist() == [0, 1, 2] and 1 not in flips
+    arrays = [np.flip(array.transpose(order), flips) for array in arrays]
+    image, *halves = (Block(array, centred_axes(array.shape, gland.spacing_mm[order])) for array in arrays)
+    axes = centred_axes(GLANCE_SHAPE, GLANCE_MM, rng.normal(0, 5, 3))
+    part = image.covered(axes)
+    seen = [axis[p] for axis, p in zip(axes, part, strict=True)]
+    shares = np.zeros((*GLANCE_SHAPE, 3), np.float32)
+    if upright:
+        shares[(*part, slice(1, 3))] = np.stack([half.at(seen).values / 255 for half in halves], axis=-1)
+    shares[..., 0] = 1 - shares.sum(axis=-1)
+    return image_channels(_displayed(rng, image, seen), GLANCE_SHAPE, part)[..., :2], shares
+
+
+def _as_acquired(rng: np.random.Generator, patient: Patient) -> tuple[Block, Block]:
+    """Stretched, perhaps mirrored, and cropped. Many stacks stop at the gland's ends, or short of them."""
+    image, gland = (array[..., ::-1] for array in patient) if rng.random() < 0.5 else patient
+    window = []
+    for axis, others in enumerate(((1, 2), (0, 2), (0, 1))):
+        first, last = np.flatnonzero(gland.max(axis=others) > 127)[[0, -1]]
+        if axis == 0 and rng.random() < 0.5:
+            margins = (last - first) * (0.02 - rng.exponential(0.07, 2).clip(0, 0.3))
+        else:
+            margins = rng.uniform(-1, 50 if axis else 25, 2) + np.array([0, 6 * (axis == 1)])
+        window.append(slice(max(0, round(first - margins[0])), round(last + 1 + margins[1])))
+    image, gland = image[tuple(window)], gland[tuple(window)]
+    axes = centred_axes(image.shape, SPACING_MM * rng.lognormal(0, 0.05, 3))
+    return Block(image, axes), Block(gland, axes)
+
+
+def _displayed(rng: np.random.Generator, image: Block, axes_mm: list[np.ndarray]) -> np.ndarray:
+    u = rng.uniform
+    if u() < 0.25:  # a stepper's slices
+        step = rng.integers(2, 6)
+        image = image.crop((slice(rng.integers(step // 2 + 1), None, step), slice(None), slice(None)))
+    shown = image.at(axes_mm).values / 255
+    in_fan = (shown > 0) | (u() < 0.5)
+    shown *= (
+        u(0.85, 1.25)
+        / (np.percentile(shown[::2, ::2, ::2], 99.7) + 0.01)
+        * np.exp(u(0, 0.2) * waves(rng, shown.shape, tuple(size / 5 for size in shown.shape)))
+    )
+    shown = shown.clip(1e-4, u(0.9, 1.2)) ** float(rng.lognormal(-0.05, 0.2))
+    if u() < 0.35:  # some scanners raise the gain with depth until urine and shadows are an even grey
+        depth_mm = np.hypot(axes_mm[1][:, None] - image.axes_mm[1][-1], u(0, 1) * axes_mm[2])
+        haze = u(0.2, 0.55) * (depth_mm / u(20, 55)).clip(0, 1).astype(np.float32) * in_fan
+        power = u(1.5, 4)
+        shown = (shown**power + haze**power) ** (1 / power)
+    return shown + u(0, 0.025) * u() * rng.standard_normal(shown.shape, np.float32)

@@ -1,0 +1,128 @@
+"""Contour 3D ultrasound: find the gland, register the atlas to it, and let 36 SVMs settle its border."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from importlib import import_module
+
+import numpy as np
+import SimpleITK as sitk
+from numpy.typing import ArrayLike
+from scipy import ndimage
+
+from prostateseg.errors import InputError
+from prostateseg.grid import Grid, bounds, largest_piece
+from prostateseg.model import Model
+from prostateseg.progress import Progress, silent
+from prostateseg.result import Result
+from prostateseg.scan import Scan
+from prostateseg.structures import PROSTATE
+from prostateseg.trus import doubts
+from prostateseg.trus.atlas import Case, choose_cases
+from prostateseg.trus.block import Block
+from prostateseg.trus.fusion import fuse
+from prostateseg.trus.intake import echoes, voxel_axes_mm
+from prostateseg.trus.locate import NO_GLAND, estimate_gland, find_gland
+from prostateseg.trus.measure import cut_by_fan, cut_dimensions, gland_measurements
+from prostateseg.trus.orientation import Orientation
+from prostateseg.trus.registration import Target, align_template, match_histogram, register
+from prostateseg.trus.svm import settle_border
+
+THREADS = 2
+
+
+def contour(
+    scan: Scan,
+    model: Model,
+    *,
+    svm: bool = True,
+    axes: str | None = None,
+    centre_mm: ArrayLike | None = None,
+    progress: Progress = silent,
+) -> Result:
+    """`axes`, such as "LPS", says where the image's i, j and k point. `centre_mm` is a point mid-gland."""
+    grid, given = Grid.of(scan.image), Orientation.parse(axes) if axes else None
+    progress("Finding the gland", 0.05)
+    scanned = echoes(scan)
+    click_mm = None if centre_mm is None else _from_middle_mm(centre_mm, grid, scanned)
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        if svm:
+            pool.submit(import_module, "sklearn.svm")  # which takes as long as finding the gland
+        sighting = find_gland(scanned, model, given, click_mm)
+        orientation = sighting.orientation
+        estimate = estimate_gland(orientation.upright(scanned), sighting.place, model, click_mm is not None)
+        patient = Case.of(estimate)
+
+        progress("Registering the atlas", 0.35)
+        cases, target = choose_cases(patient, model), Target.of(patient)
+        rigid = align_template(cases, target)
+        cases = list(pool.map(lambda case: register(case, target, rigid), cases))
+        cases = [replace(case, image=match_histogram(case, patient)) for case in cases]
+        distances, spread = fuse(cases, patient)
+        if svm:
+            progress("Training the SVMs", 0.6)
+            distances = settle_border(cases, patient, distances, pool)
+
+    progress("Drawing the contour", 0.9)
+    part, window_mm = estimate.part, estimate.place.axes_mm()
+    distances = estimate.filled(ndimage.gaussian_filter(distances[part], 1, mode="nearest"))
+    labels = _labels(orientation.stored(Block(distances, window_mm)), scanned, scan)
+    result = _measured(grid.image(labels), scanned, given or orientation.with_handedness(grid.direction))
+
+    error, found = doubts.expected_error(patient, distances, spread), sighting.gland.at(window_mm).values
+    result.confidence[PROSTATE.name] = doubts.confidence(distances[part], error[part], found[part])
+    result.uncertainty = _in_patient(orientation.stored(Block(np.tanh(error / 3), window_mm)), grid)
+    doubts.refuse_implausible(result, click_mm is not None)
+    result.flags = list(doubts.flags(result, sighting, given is not None))
+    return result
+
+
+def measure_labels(scan: Scan, labels: sitk.Image, model: Model, axes: str | None = None) -> Result:
+    """Finished labels that hold a prostate, measured as `contour` measures its own."""
+    scanned = echoes(scan)
+    if axes:
+        return _measured(labels, scanned, Orientation.parse(axes))
+    gland = Block(sitk.GetArrayViewFromImage(labels) == PROSTATE.label, voxel_axes_mm(scan.image))
+    found = find_gland(scanned, model, centre_mm=gland.centroid_mm()).orientation
+    return _measured(labels, scanned, found.with_handedness(Grid.of(labels).direction))
+
+
+def _measured(labels: sitk.Image, scanned: Block, orientation: Orientation) -> Result:
+    axes, whole = orientation.letters, Block(sitk.GetArrayViewFromImage(labels), voxel_axes_mm(labels))
+    within = whole.crop(scanned.covered(whole.axes_mm))
+    if not within.values.any():
+        raise InputError("The prostate contour lies outside the scanned region.")
+    within = within.crop(bounds(within.values, margin=1))
+    gland = within.holding(within.values == PROSTATE.label)
+    cut_off = cut_dimensions(gland.values, axes)
+    if "width" not in cut_off and cut_by_fan(orientation.upright(gland), orientation.upright(scanned)):
+        cut_off.append("width")
+    measurements = {PROSTATE.name: gland_measurements(labels, axes, cut_off)}
+    return Result(labels, "trus", measurements=measurements, provenance={"axes": axes, "cut_off": cut_off})
+
+
+def _from_middle_mm(point_mm: ArrayLike, grid: Grid, scanned: Block) -> np.ndarray:
+    along_mm = (grid.indices_zyx(point_mm) - (np.array(grid.shape) - 1) / 2) * grid.spacing_mm[::-1]
+    if not (np.abs(along_mm - scanned.middle_mm) <= scanned.extent_mm / 2).all():
+        raise InputError("The centre point lies outside the scan. Place it in the middle of the prostate.")
+    return along_mm
+
+
+def _labels(distances: Block, scanned: Block, scan: Scan) -> np.ndarray:
+    """One piece, on the scan's own voxels, and none of it in the padding round the scanned region."""
+    labels, axes_mm = np.zeros(scan.image.GetSize()[::-1], np.uint8), voxel_axes_mm(scan.image)
+    if distances.values.min() > -1:
+        raise InputError(NO_GLAND)
+    near = distances.crop(bounds(distances.values < 0, margin=1))
+    spans = zip(near.covered(axes_mm), scanned.covered(axes_mm), strict=True)
+    window = tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in spans)
+    inside = near.at([axis[span] for axis, span in zip(axes_mm, window, strict=True)]).values < 0
+    labels[window][largest_piece(inside)] = PROSTATE.label
+    return labels
+
+
+def _in_patient(block: Block, grid: Grid) -> sitk.Image:
+    """A block along the scan's own axes, as an image in LPS."""
+    first = np.array([axis[0] for axis in block.axes_mm]) / grid.spacing_mm[::-1] + (np.array(grid.shape) - 1) / 2
+    placed = Grid(block.values.shape, grid.points_mm(first), block.spacing_mm[::-1], grid.direction)
+    return placed.image(np.ascontiguousarray(block.values, np.float32))
