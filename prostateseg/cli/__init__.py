@@ -1,5 +1,7 @@
 """The `prostateseg` command. Nothing heavy is imported until the arguments have been understood."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -17,6 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show fails nothing
     arguments = parse(sys.argv[1:] if argv is None else argv)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that partial files are removed
+    atexit.register(gc.freeze)  # the last garbage collection would take as long as reading a scan
     module, function = arguments.run
     if getattr(arguments, "jobs", 1) != 1:  # the cases fill the cores, and matrix threads would fight them
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -196,7 +196,7 @@ def _kept(job: Job, path: Path, cause: str) -> Row:
 
 def _row(job: Job, saved: Mapping[str, Any]) -> Row:
     flags = saved["flags"]
-    row = {"case": job.name, "status": "done", "labels": job.name + job.plan.suffix}
+    row: Row = {"case": job.name, "status": "done", "labels": job.name + job.plan.suffix}
     row["flags"] = " ".join(dict.fromkeys(flag["code"] for flag in flags))
     row |= {f"{organ}_{key}": value for organ, found in saved["measurements"].items() for key, value in found.items()}
     row |= {f"{organ}_confidence": float(value) for organ, value in saved["confidence"].items()}
