@@ -65,7 +65,7 @@ def test_the_modes_are_orthonormal_and_hold_95_percent_of_the_variance(model):
 def test_site_cases_come_to_outweigh_the_simulated_ones(model):
     case = {"planes": model.simulated[0]["planes"]}
     few, many = (column(model.with_cases([case] * count), "planes")[1][-count:].sum() for count in (2, 200))
-    assert 0.2 < few < 0.5 and many > 0.95
+    assert 0.1 < few < 0.5 and many > 0.95
     assert column(model.with_cases([case]), "Rectum/landmarks")[1][-1] == 0
 
 

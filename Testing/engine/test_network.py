@@ -26,8 +26,8 @@ def test_numpy_runs_what_pytorch_trained():
     from prostateseg.simulate.learn import UNet, train
 
     torch.manual_seed(0)
-    x = np.random.default_rng(0).normal(size=(1, 8, 16, 16, 2)).astype("f")
-    network, truth = UNet(2, 2, (1, 2, 2), (8, 8, 8)), x[..., 0] > 0
+    x = np.random.default_rng(0).normal(size=(1, 8, 24, 24, 4)).astype("f")
+    network, truth = UNet(4, 2, (1, 2, 2), (16, 16)), x[..., 0] > 0
     train(network, lambda: (x, np.stack([~truth, truth], axis=-1).astype("f")), steps=120, rate=0.02)
     scores = class_scores(network.weights(), x[0])
     expected = network.eval()(torch.from_numpy(x).permute(0, 4, 1, 2, 3))[0].permute(1, 2, 3, 0).detach().numpy()

@@ -17,6 +17,7 @@ _MARGIN = 0.25  # of the box, on each side
 _SPACING_MM = 2.0
 # Before any case is seen, contours are taken to scatter about the site's habit by this much.
 _SCATTER_MM, _SCATTER_WORTH_CASES = 2.5, 2
+_STANDARD_ERRORS = 2  # a mean difference within this many of zero is chance, and is not followed
 
 
 def habit_mm(automatic: Surface, reference: sitk.Image, frame: Frame) -> np.ndarray:
@@ -35,7 +36,7 @@ def follow_habits(name: str, surface: Surface, model: Model) -> Surface | None:
     mean = habits.mean(axis=0)
     squares = ((habits - mean) ** 2).sum(axis=0) + _SCATTER_WORTH_CASES * _SCATTER_MM**2
     variance_of_mean = squares / (len(habits) - 1 + _SCATTER_WORTH_CASES) / len(habits)
-    agreed_mm = mean * mean**2 / (mean**2 + variance_of_mean)
+    agreed_mm = mean * np.maximum(1 - _STANDARD_ERRORS**2 * variance_of_mean / np.maximum(mean**2, 1e-6), 0)
 
     grid, nodes, distance_mm = _surroundings(surface)
     # The surface's own field places the border between voxels, which a distance map of its mask cannot.

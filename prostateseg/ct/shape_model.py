@@ -11,7 +11,7 @@ from prostateseg.structures import PROSTATE, RECTUM
 
 ORGANS = (PROSTATE, RECTUM)
 _VARIANCE_KEPT = 0.95
-_BUILT_IN_WORTH_CASES = 4  # all simulated patients together count as this many of a site's own
+_BUILT_IN_WORTH_CASES = 10  # all simulated patients together count as this many of a site's own
 
 
 def column(model: Model, key: str) -> tuple[np.ndarray, np.ndarray]:

@@ -83,7 +83,7 @@ def train(
         loss = 1 - dice[1:].mean() - 2 * (truth * log_p).mean() * len(dice)
         network.zero_grad()
         loss.backward()
-        nn.utils.clip_grad_norm_(network.parameters(), 2.0)
+        nn.utils.clip_grad_norm_(network.parameters(), 2.0, error_if_nonfinite=True)
         for matrix, kernel in zip(matrices, kernels, strict=True):
             matrix.grad = _as_matrix(kernel.grad)
         for optimiser in optimisers:
