@@ -21,10 +21,11 @@ _STANDARD_ERRORS = 2  # a mean difference within this many of zero is chance, an
 
 
 def habit_mm(automatic: Surface, reference: sitk.Image, frame: Frame) -> np.ndarray:
-    """Positive where the site's mask lies further in."""
-    grid, nodes, distance_mm = _surroundings(automatic)
+    """Positive where the site's mask lies further in. The two must overlap."""
+    nodes = _nodes(automatic)
+    grid = _working_grid(nodes)
     mask = frame.place(grid).sample(reference) > 0.5
-    difference_mm = signed_distance_mm(mask, grid) - distance_mm if mask.any() else np.zeros_like(distance_mm)
+    difference_mm = signed_distance_mm(mask, grid) - signed_distance_mm(_inside(automatic, grid), grid)
     return nodes.sample(grid.image(difference_mm), extend=True).astype(np.float16)
 
 
@@ -37,18 +38,33 @@ def follow_habits(name: str, surface: Surface, model: Model) -> Surface | None:
     squares = ((habits - mean) ** 2).sum(axis=0) + _SCATTER_WORTH_CASES * _SCATTER_MM**2
     variance_of_mean = squares / (len(habits) - 1 + _SCATTER_WORTH_CASES) / len(habits)
     agreed_mm = mean * np.maximum(1 - _STANDARD_ERRORS**2 * variance_of_mean / np.maximum(mean**2, 1e-6), 0)
+    if not agreed_mm.any():
+        return surface
 
-    grid, nodes, distance_mm = _surroundings(surface)
-    # The surface's own field places the border between voxels, which a distance map of its mask cannot.
+    nodes, corners_mm = _nodes(surface), _corners_mm(surface)
+    grid = _working_grid(nodes)
+    grid = grid.crop(grid.window(corners_mm, margin_mm=2 * _SPACING_MM - min(agreed_mm.min(), 0)))
     own = grid.sample(surface.grid.image(surface.field), extend=True)
+    distance_mm = signed_distance_mm(_inside(surface, grid), grid)
+    # The surface's own field places the border between voxels, which a distance map of its mask cannot.
     distance_mm = np.where(np.abs(distance_mm) <= _SPACING_MM / 2, np.clip(own / 2, -2, 2), distance_mm)
     return Surface.around(grid, distance_mm + grid.sample(nodes.image(agreed_mm), extend=True), 1.2)
 
 
-def _surroundings(surface: Surface) -> tuple[Grid, Grid, np.ndarray]:
-    """A working grid and the habit's nodes, both over the widened box, and the signed distance on the first."""
-    corners_mm = surface.grid.crop(bounds(surface.field < 0)).corners_mm()
+def _corners_mm(surface: Surface) -> np.ndarray:
+    return surface.grid.crop(bounds(surface.field < 0)).corners_mm()
+
+
+def _nodes(surface: Surface) -> Grid:
+    corners_mm = _corners_mm(surface)
     margin_mm = _MARGIN * np.ptp(corners_mm, axis=0) + _SPACING_MM
     low_mm, high_mm = corners_mm.min(axis=0) - margin_mm, corners_mm.max(axis=0) + margin_mm
-    grid, nodes = Grid.box(low_mm, high_mm, _SPACING_MM), Grid.box(low_mm, high_mm, (high_mm - low_mm) / (_NODES - 1))
-    return grid, nodes, signed_distance_mm(grid.sample(surface.grid.image(surface.field), outside=1) < 0, grid)
+    return Grid.box(low_mm, high_mm, (high_mm - low_mm) / (_NODES - 1))
+
+
+def _working_grid(nodes: Grid) -> Grid:
+    return Grid.box(nodes.origin_mm, nodes.corners_mm()[-1], _SPACING_MM)
+
+
+def _inside(surface: Surface, grid: Grid) -> np.ndarray:
+    return grid.sample(surface.grid.image(surface.field), outside=1) < 0

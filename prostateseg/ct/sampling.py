@@ -32,10 +32,10 @@ def averaged(image: sitk.Image, target: Grid, window: tuple[slice, ...] | None =
     voxels = voxels[tuple(slice(s, s + n) for s, n in zip(starts, counts * factors, strict=True))]
 
     (dz, dy, dx), blocks = factors.tolist(), np.empty(counts, np.float32)
-    for k, block in enumerate(blocks):
+    for k in range(len(blocks)):
         slab = voxels[k * dz : (k + 1) * dz].reshape(dz, counts[1], dy, -1)
         rows = slab.sum(axis=(0, 2), dtype=np.float32)
-        block[:] = sum(rows[:, i::dx] for i in range(dx))
+        blocks[k] = sum(rows[:, i::dx] for i in range(dx))
     blocks /= dz * dy * dx
     origin_mm = grid.points_mm(starts + (factors - 1) / 2)
     coarse = Grid(blocks.shape, origin_mm, grid.spacing_mm * factors[::-1], grid.direction)

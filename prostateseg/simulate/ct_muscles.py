@@ -131,8 +131,8 @@ def paint_surroundings(c: Canvas, skeleton: Skeleton, enhancement: float) -> Sur
         for rows in _MUSCLES.values():
             c.loft(c.sided(rows, side, 2, bulk), muscles)
         c.loft(c.sided(_OBTURATOR_INTERNUS, side, 1.3, bulk**1.5), inner)
-        for rows in _VESSELS:
-            c.tube((np.array(rows) + c.rng.normal(0, 2, (len(rows), 4)) * [1, 1, 1, 0.3]) * [side, 1, 1, 1], vessels, 4)
+        for balls in map(np.array, _VESSELS):
+            c.tube((balls + c.rng.normal(0, 2, balls.shape) * [1, 1, 1, 0.3]) * [side, 1, 1, 1], vessels, 4)
     # The hip's capsule and the short muscles that clothe the femur and the outside of the hip bone.
     deep = np.minimum(np.minimum(*skeleton.femurs), np.maximum(skeleton.hips, 78 - np.abs(c.x)))
     muscles = either(muscles, deep - c.uniform(3, 13), 1 + 14 * leanness)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
 from prostateseg.ct.frame import HIP_OFFSET_MM
@@ -10,7 +11,7 @@ from prostateseg.simulate.ct_canvas import Canvas, both, either
 
 TUBEROSITY_BOTTOM_MM = -74.0
 
-_PUBIS = [
+_PUBIS: ArrayLike = [
     (-58, 16, -10, 3, 27, 8, 4),
     (-48, 9, -21, 4, 21, -4, 4.5),
     (-36, 6.5, -29, 4.5, 15, -15, 5.5),
@@ -18,7 +19,7 @@ _PUBIS = [
     (-14, 10, -40, 8, 27, -33, 8),
     (-4, 12, -43, 5, 28, -40, 6),
 ]
-_HIP_PARTS = [
+_HIP_PARTS: list[ArrayLike] = [
     [
         (-75, 36, 28, 3, 48, 37, 4),
         (-66, 23, 9, 3, 55, 38, 7),
