@@ -5,6 +5,7 @@ are near each other and face the same way, known at the click, and zero at earli
 border to be wrong, it is also drawn towards a known shape, smoothed, and fitted to the image.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -13,7 +14,7 @@ from scipy import ndimage
 from scipy.spatial.distance import cdist
 
 from . import border, radii
-from .border import WORKING_MM, Patch, wendland
+from .border import WORKING_MM, Patch, Window, wendland
 from .grid import Grid, bounds
 
 REACH_MM = 40.0  # nothing moves that is further from the line between the click and the border
@@ -75,9 +76,15 @@ def move_border(image: np.ndarray, labels: np.ndarray, grid: Grid, label: int, r
     odds = _log_odds(patch.take(image), level_mm, spread.freedom)
     level_mm = through_click(level_mm - _MM_PER_LOG_ODDS * spread.freedom * _blur(odds, 1.5))
     _interpolate(patch, level_mm, points_mm, targets_mm)
-    was = labels[window] == label
+    part, part_grid = labels[window], grid.crop(window)
+    coarse, coarse_grid = border.thinned(part, part_grid)
+    was = coarse == label
     patch.put(labels, label, before_mm, level_mm)
-    _drop_crumbs(labels[window], grid.crop(window), label, was, points_mm)
+    # Looked for on the coarse view, and then changed on the scan's own voxels, of which there can be 50 times as many.
+    for box, inside in _crumbs(coarse == label, was, coarse_grid, points_mm):
+        around = part[part_grid.window(coarse_grid.crop(box).corners_mm())]
+        pieces = ndimage.label((around == label) == inside)[0]
+        around[_enclosed(pieces)[pieces]] = 0 if inside else label
 
 
 @dataclass(frozen=True)
@@ -160,25 +167,26 @@ def _interpolate(patch: Patch, level_mm: np.ndarray, points_mm: np.ndarray, targ
         level_mm[band] += wendland(around_mm / radius_mm) @ heights_mm
 
 
-def _drop_crumbs(labels: np.ndarray, grid: Grid, label: int, was: np.ndarray, clicks_mm: np.ndarray) -> None:
-    """Remove the small islands and holes that the move has made, in place, unless a click lies on one."""
-    if not (changed := (labels == label) != was).any():
-        return
-    box = grid.window(grid.crop(bounds(changed)).corners_mm(), 6)
-    labels, changed, grid = labels[box], changed[box], grid.crop(box)
+def _crumbs(mask: np.ndarray, was: np.ndarray, grid: Grid, clicks_mm: np.ndarray) -> Iterator[tuple[Window, bool]]:
+    """A box around each small island (True) and hole (False) that the move has made, unless a click lies on it."""
+    moved = ndimage.binary_dilation(mask != was)
     for inside in (True, False):
-        pieces, count = ndimage.label((labels == label) == inside)
-        if count < 2:
-            continue
-        crumb = np.zeros(count + 1, bool)
-        crumb[pieces[ndimage.binary_dilation(changed)]] = True
-        crumb &= np.bincount(pieces.ravel()) * grid.voxel_ml < _CRUMB_ML
-        crumb[0] = False
-        for axis in range(3):  # what reaches the box's side may go on beyond it
-            crumb[pieces.take([0, -1], axis)] = False
+        pieces = ndimage.label(mask == inside)[0]
+        crumb = _enclosed(pieces)
+        crumb &= np.bincount(pieces[moved], minlength=len(crumb)) > 0
         for click_mm in clicks_mm:
             crumb[pieces[grid.window([click_mm])]] = False
-        labels[crumb[pieces]] = 0 if inside else label
+        for piece in (pieces == number for number in np.flatnonzero(crumb)):
+            if np.count_nonzero(piece) * grid.voxel_ml < _CRUMB_ML:
+                yield bounds(piece, margin=1), inside
+
+
+def _enclosed(pieces: np.ndarray) -> np.ndarray:
+    """For each numbered piece, whether it keeps clear of the array's sides, beyond which it might go on."""
+    enclosed = np.arange(pieces.max() + 1) > 0
+    for axis in range(3):
+        enclosed[pieces.take([0, -1], axis)] = False
+    return enclosed
 
 
 def _blur(values: np.ndarray, sigma_mm: float) -> np.ndarray:

@@ -9,7 +9,7 @@ from panels import user
 
 from prostateseg import border
 from prostateseg.grid import Grid
-from prostateseg.scene import review_state, segments, volumes
+from prostateseg.scene import review_edits, review_state, segments, volumes
 
 GRID = Grid((40, 100, 100), np.array([-50.0, -50.0, -40.0]), np.array([1.0, 1.0, 2.0]), np.eye(3))
 Z, Y, X = GRID.axes_mm()
@@ -182,6 +182,29 @@ def test_a_click_takes_from_a_neighbour_and_undo_gives_it_back(panel):
     assert state(panel, "Rectum") == "edited"
     panel.review.ui.undoButton.click()
     assert state(panel, "Rectum") == "automatic"
+
+
+def test_a_large_surface_waits_until_the_clicking_stops(panel, monkeypatch):
+    def has_surface():
+        return panel.segmentation.GetSegmentation().ContainsRepresentation("Closed surface")
+
+    click(panel, LEFT)
+    assert has_surface()
+    monkeypatch.setattr(review_edits, "QUICK_SURFACE_VOXELS", 1000)
+    click(panel, FRONT)
+    assert not has_surface()
+    panel.review.ui.borderButton.click()
+    user.wait_until(has_surface, seconds=60)
+    assert point_count(panel) == 2
+
+
+def test_an_emptied_neighbour_does_not_hinder_clicks_and_cannot_be_clicked(panel):
+    paint(panel, RECTUM, False, "Rectum")
+    click(panel, LEFT)
+    assert gap_mm(panel, LEFT) <= 1
+    panel.review.ui.organComboBox.currentIndex = 1
+    click(panel, (0, 32, 0))
+    assert "no Rectum contour" in user.status(panel)
 
 
 def test_each_organ_has_its_own_points(panel):

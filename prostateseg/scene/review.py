@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from prostateseg.scene.panel import Panel
 
 _SETTLE_MS = 150  # a brush stroke is many edits
+_REST_MS = 1000  # without an edit, before a large 3D surface is made again
 _IN_PLANE_MM = 0.05
 
 
@@ -44,6 +45,9 @@ class ReviewSection(VTKObservationMixin):
         self._settled = qt.QTimer(self.widget)
         self._settled.setSingleShot(True)
         self._settled.connect("timeout()", self.refresh)
+        self._rested = qt.QTimer(self.widget)
+        self._rested.setSingleShot(True)
+        self._rested.connect("timeout()", self._restore_surface)
 
         ui = self.ui
         ui.organComboBox.connect("currentIndexChanged(int)", lambda _: self.refresh())
@@ -68,6 +72,7 @@ class ReviewSection(VTKObservationMixin):
         self.removeObservers()
         self.points.clear()
         self.brush.close()
+        self._restore_surface()
         self._volume, self._segmentation, self._corrections, self._seen = volume, segmentation, None, {}
         if segmentation is not None:
             content = slicer.vtkSegmentation
@@ -151,7 +156,15 @@ class ReviewSection(VTKObservationMixin):
             self._panel.say("")
         with self._panel.reporting(), slicer.util.RenderBlocker():
             action()
+        self._rested.start(_REST_MS)
         self.refresh()
+
+    def _restore_surface(self) -> None:
+        self._rested.stop()
+        if self.points.placing or self.points.dragging:
+            self._rested.start(_REST_MS)
+        elif self._corrections is not None and not slicer.mrmlScene.IsClosing():
+            self._corrections.restore_surface()
 
     def _choose_tool(self, centre: bool, chosen: bool) -> None:
         self._picking_centre = centre

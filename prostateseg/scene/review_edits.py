@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import slicer
 
 from prostateseg import correct
 from prostateseg.border import Window
@@ -24,6 +25,7 @@ from prostateseg.structures import BY_NAME
 
 FORMAT_VERSION = 1
 UNDO_LEVELS = 100
+QUICK_SURFACE_VOXELS = 1_500_000  # Slicer takes a tenth of a second to mesh a box of this size again
 _ATTRIBUTE = "prostateseg.corrections"
 
 
@@ -88,6 +90,7 @@ class Corrections:
         self._undo: list[_State] = []
         self._redo: list[_State] = []
         self._fingerprints: dict[str, str] = {}
+        self._surface_is_off = False
         self._state = self._load()
         self.catch_up()
         self._undo.clear()
@@ -129,6 +132,12 @@ class Corrections:
     def redo(self) -> None:
         self._travel(self._redo, self._undo)
 
+    def restore_surface(self) -> None:
+        """Bring back the 3D surface, if it was switched off to keep the slice views quick."""
+        if self._surface_is_off and self.segmentation.GetScene() is not None:
+            self.segmentation.CreateClosedSurfaceRepresentation()
+        self._surface_is_off = False
+
     def catch_up(self) -> None:
         """Take in edits that were made in any other way, as one more edit that can be undone."""
         ids = segments.structure_ids(self.segmentation)
@@ -159,14 +168,17 @@ class Corrections:
         grid = volumes.grid_of(self.volume)
         window = _window_of(masks, step, grid)
         labels = _labels(masks, window)
-        before, edit = labels.copy(), step.on(grid)
+        edit = step.on(grid)
         if isinstance(edit, correct.End):
             correct.apply_end(labels, grid.crop(window), edit)
         else:
             image = volumes.grey(volumes.voxels_of(self.volume)[window])
             correct.apply_click(image, labels, grid.crop(window), edit, [each.on(grid) for each in earlier], model)
+        corners = [*_corners(masks), *np.transpose([(b.start, b.stop) for b in bounds(labels)]) + _start(window)]
+        low, high = np.min(corners, axis=0), np.max(corners, axis=0)
+        labels, window = labels[_between(low - _start(window), high - _start(window))], _between(low, high)
         # Only what changed is carried over, since segments that were painted to overlap do not fit in one label map.
-        changed, result = labels != before, dict(masks)
+        changed, result = labels != _labels(masks, window), dict(masks)
         for organ, mask in masks.items():
             voxels = np.zeros_like(changed)
             voxels[mask.window(window)] = mask.voxels()
@@ -179,6 +191,8 @@ class Corrections:
         ids, shown = segments.structure_ids(self.segmentation), self._state.masks
         for organ in ids.keys() & state.masks.keys():
             if (mask := state.masks[organ]) != shown.get(organ):
+                if np.prod(mask.shape) > QUICK_SURFACE_VOXELS:
+                    self._switch_surface_off()
                 segments.write_mask(self.segmentation, ids[organ], self.volume, mask.window(), mask.voxels())
                 self._fingerprints[organ] = segments.fingerprint(self.segmentation, ids[organ])
         if state.masks.keys() != ids.keys():  # a segment was added or deleted since, which undo leaves to the user
@@ -186,6 +200,13 @@ class Corrections:
             state = _State(tuple(step for step in state.held + state.steps if step.organ in ids), (), {0: masks})
         self._state = state
         self._save()
+
+    def _switch_surface_off(self) -> None:
+        content = self.segmentation.GetSegmentation()
+        surface = slicer.vtkSegmentationConverter.GetClosedSurfaceRepresentationName()
+        if content.ContainsRepresentation(surface) and content.GetSourceRepresentationName() != surface:
+            self.segmentation.RemoveClosedSurfaceRepresentation()
+            self._surface_is_off = True
 
     def _save(self) -> None:
         state = self._state
@@ -213,12 +234,23 @@ def _with_tuples(record: dict[str, Any]) -> dict[str, Any]:
     return {key: tuple(value) if isinstance(value, list) else value for key, value in record.items()}
 
 
+def _corners(masks: _Masks) -> list[np.ndarray]:
+    """The start and the stop of each box that is not empty."""
+    return [np.add(mask.start, offset) for mask in masks.values() if mask.packed for offset in (0, mask.shape)]
+
+
+def _start(window: Window) -> np.ndarray:
+    return np.array([span.start for span in window])
+
+
+def _between(low: np.ndarray, high: np.ndarray) -> Window:
+    return tuple(map(slice, low.tolist(), high.tolist()))
+
+
 def _window_of(masks: _Masks, step: Step, grid: Grid) -> Window:
     """Holds every organ and the step, with room to grow."""
-    corners = [
-        corner for mask in masks.values() if mask.packed for corner in (mask.start, np.add(mask.start, mask.shape))
-    ]
-    return grid.window(grid.points_mm(np.array([*corners, np.clip(step.index_zyx, 0, grid.shape)])), correct.ROOM_MM)
+    corners = np.array([*_corners(masks), np.clip(step.index_zyx, 0, grid.shape)])
+    return grid.window(grid.points_mm(corners), correct.ROOM_MM)
 
 
 def _labels(masks: _Masks, window: Window) -> np.ndarray:

@@ -43,6 +43,10 @@ class Points(slicer.util.VTKObservationMixin):
             and self._selection.GetActivePlaceNodeID() == self.node.GetID()
         )
 
+    @property
+    def dragging(self) -> bool:
+        return self._drag_changes is not None
+
     def start_placing(self, repeatedly: bool) -> None:
         self._make_node()
         self._selection.SetReferenceActivePlaceNodeClassName(self.node.GetClassName())
