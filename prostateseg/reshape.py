@@ -23,6 +23,7 @@ HOLD_MM = 12.0  # how much of the border around it a click keeps in place
 _WIDTH_MM = 5.0  # of the moved area, and more for each millimetre that the border was off
 _WIDER_OUT, _WIDER_IN = 0.8, 1.1
 _PEAK_OUT, _PEAK_IN = 0.3, 0.15  # the share of a move that stays close to the click: what was missed is often a corner
+_THICK_OUT, _THICK_IN = 0.6, 0.3  # contours change more across thick slices than within one, by this power of thickness
 _TURN = 0.9  # in widths, how far apart two places count for each radian between their normals
 _SHAPE, _SMOOTHING, _MM_PER_LOG_ODDS = 0.5, 0.8, 0.6  # how hard each of the three pulls
 _WRONG_MM = 5.0  # a click nearer to the border than this is a nudge, and frees it less
@@ -106,8 +107,8 @@ class _Spread:
         point_normals = np.transpose([patch.at(component, np.array(facing_mm)) for component in normals])
 
         wider, peak = (_WIDER_IN, _PEAK_IN) if inwards else (_WIDER_OUT, _PEAK_OUT)
-        # Contours on thick slices change more from slice to slice than within one.
-        widths_mm = (_WIDTH_MM + wider * min(gap_mm, 12)) / np.clip(patch.scan_grid.spacing_mm[::-1], 1, 3) ** 0.3
+        narrower = np.clip(patch.scan_grid.spacing_mm[::-1], 1, 3) ** (_THICK_IN if inwards else _THICK_OUT)
+        widths_mm = (_WIDTH_MM + wider * min(gap_mm, 12)) / narrower
         start_mm, end_mm = patch.offsets_mm(np.array([request.click_mm, request.foot_mm]))
 
         def off_path_mm(places_mm: np.ndarray) -> np.ndarray:
