@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import SimpleITK as sitk
-from ct_perturbations import cut_below_prostate, metal_hip
+from ct_perturbations import cut_below_prostate, metal_hip, resliced
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
@@ -70,6 +70,27 @@ def test_an_oblique_grid_gives_the_same_anatomy(case, result):
 def test_a_scan_that_ends_inside_organs_is_flagged(case):
     cut_off = {flag.structure for flag in contour_ct(cut_below_prostate(*case)[0]).flags if flag.code == "cut_off"}
     assert RECTUM.name in cut_off and BLADDER.name not in cut_off
+
+
+@pytest.mark.parametrize("extra_slices", [0, 1, 2])
+def test_thin_slices_that_end_inside_the_bladder_are_flagged(case, extra_slices):
+    ct, truth = resliced(1)(*case)
+    levels = bounds(voxels(truth) == BLADDER.label)[0]
+    flags = contour_ct(ct[:, :, 30 : (levels.start + levels.stop) // 2 + extra_slices]).flags
+    assert BLADDER.name in {flag.structure for flag in flags if flag.code == "cut_off"}
+
+
+def test_a_field_of_view_that_cuts_the_femurs_is_flagged(case, result):
+    grid = Grid.of(case[0])
+    _, y, x = grid.axes_mm()
+    flags = contour_ct(grid.image(np.where(np.hypot(x, y) < 122, voxels(case[0]), np.int16(-3024)))).flags
+    assert {flag.structure for flag in flags if flag.code == "cut_off"} == {FEMUR_LEFT.name, FEMUR_RIGHT.name}
+    assert "cut_off" not in codes(result)
+
+
+def test_a_click_is_flagged_only_if_the_image_contradicts_it(case):
+    good, bad = (contour_ct(case[0], centre_mm=middle_mm(case[1], PROSTATE) + np.array([0, 0, mm])) for mm in (3, 35))
+    assert "poor_fit" in codes(bad) - codes(good)
 
 
 def test_metal_seeds_and_contrast_are_flagged(case, result):

@@ -66,8 +66,10 @@ def test_results_hold_on_a_perturbed_scan(cases, results, perturbation):
 
 
 def test_a_scan_above_the_hips_is_refused(data):
-    with pytest.raises(InputError, match="No pelvis"):
-        contour_ct(data / "ct/awkward/above_the_hips.nii.gz")
+    scan = sitk.ReadImage(data / "ct/awkward/above_the_hips.nii.gz")
+    for centre_mm in (None, Grid.of(scan).corners_mm().mean(axis=0)):
+        with pytest.raises(InputError, match="No pelvis"):
+            contour_ct(scan, centre_mm=centre_mm)
 
 
 def test_half_a_pelvis_is_flagged(data):

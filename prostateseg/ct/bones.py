@@ -22,6 +22,7 @@ from prostateseg.structures import COCCYX, FEMUR_LEFT, FEMUR_RIGHT, FEMURS, FRON
 
 _PELVIS = Grid.box((-180, -100, -130), (180, 135, 175), BONE_SPACING_MM)  # in the frame
 _HEAD_ML = (12, 160)
+_LEAST_PUBIS_ML = 5
 _HIP_WIDTH_MM = (125, 235)
 _HALF_WIDTH_MM = 200.0  # no hip lies further than this from the middle of the body
 _USUAL_FLOOR_MM = -74.0
@@ -47,10 +48,11 @@ def find_bones(image: sitk.Image, model: Model, centre_mm: np.ndarray | None = N
     """`centre_mm`, a point in the gland, gives the frame where the bones do not."""
     grid, hu = _body(image)
     scores = tissues.scores(model.shared, "bones", tissues.bone_channels(hu))
-    heads_mm = _find_heads(tissues.winners(scores) * ~np.isnan(hu), grid)
+    parts = tissues.winners(scores) * ~np.isnan(hu)
+    heads_mm = _find_heads(parts, grid)
     if len(heads_mm) == 2:
         frame = Frame.through(heads_mm[FEMUR_LEFT.name], heads_mm[FEMUR_RIGHT.name])
-    elif centre_mm is not None:
+    elif centre_mm is not None and _pubis_ml(parts, grid, centre_mm - GLAND_CENTRE_MM) > _LEAST_PUBIS_ML:
         frame = Frame(centre_mm - GLAND_CENTRE_MM, np.eye(3))
     elif heads_mm:
         frame = Frame(_midline_mm(heads_mm), np.eye(3))
@@ -108,20 +110,26 @@ def _find_heads(parts: np.ndarray, grid: Grid) -> dict[str, np.ndarray]:
     ]
 
     def support_ml(heads_mm: dict[str, np.ndarray]) -> float:
-        def volume_ml(wanted: list[Part], low_mm: tuple[int, ...], high_mm: tuple[int, ...]) -> float:
-            window = grid.window(_midline_mm(heads_mm) + np.array([low_mm, high_mm]))
-            return np.count_nonzero(np.isin(parts[window], wanted)) * grid.voxel_ml / len(heads_mm)
-
-        pubis_ml = volume_ml([Part.PUBIS], (-55, -75, -65), (55, -5, 20))
-        # Where the rectum belongs, a header that exchanges front and back puts the pubis.
-        misplaced_ml = volume_ml([Part.PUBIS, Part.HIP_BONE, Part.SACRUM], (-25, 5, -50), (25, 60, 15))
-        return pubis_ml - misplaced_ml if volume_ml([Part.HIP_BONE], (-110, 0, -60), (110, 70, 20)) > 15 else 0
+        origin_mm = _midline_mm(heads_mm)
+        ischia_ml = _volume_ml(parts, grid, [Part.HIP_BONE], origin_mm + np.array([(-110, 0, -60), (110, 70, 20)]))
+        return _pubis_ml(parts, grid, origin_mm) / len(heads_mm) if ischia_ml > 15 * len(heads_mm) else 0
 
     for candidates in (pairs, [dict([single]) for single in singles]):
         best = max(candidates, key=support_ml, default=None)
-        if best and support_ml(best) > 5:
+        if best and support_ml(best) > _LEAST_PUBIS_ML:
             return best
     return {}
+
+
+def _pubis_ml(parts: np.ndarray, grid: Grid, origin_mm: np.ndarray) -> float:
+    """The pubis in front of a frame's origin, less any bone behind, where a header that swaps the two would put it."""
+    front_mm, behind_mm = origin_mm + np.array([[(-55, -75, -65), (55, -5, 20)], [(-25, 5, -50), (25, 60, 15)]])
+    misplaced_ml = _volume_ml(parts, grid, [Part.PUBIS, Part.HIP_BONE, Part.SACRUM], behind_mm)
+    return _volume_ml(parts, grid, [Part.PUBIS], front_mm) - misplaced_ml
+
+
+def _volume_ml(parts: np.ndarray, grid: Grid, wanted: list[Part], corners_mm: np.ndarray) -> float:
+    return np.count_nonzero(np.isin(parts[grid.window(corners_mm)], wanted)) * grid.voxel_ml
 
 
 def _midline_mm(heads_mm: dict[str, np.ndarray]) -> np.ndarray:

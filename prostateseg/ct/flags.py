@@ -53,33 +53,30 @@ def scan_flags(image: sitk.Image, hu: np.ndarray, bones: Bones, labels: sitk.Ima
         inside = hu[organs == organ.label]
         if np.count_nonzero(inside > _CONTRAST_HU) > _CONTRAST_SHARE * inside.size:
             yield Flag("contrast", f"The {organ.name.lower()} holds contrast. Check its border.", organ.name)
-        if inside.size and _touches_edge(bounds(organs == organ.label), organs.shape):
-            message = f"The {organ.name.lower()} runs out of the region that is searched, so its contour is incomplete."
-            yield Flag("cut_off", message, organ.name)
     if _vessels_enhance(bones):
         yield Flag("contrast", "The scan has intravenous contrast. Check the prostate against the vessels around it.")
 
 
-def contour_flags(result: Result, wanted: list[str], fit: Fit, boxes: dict[str, tuple[slice, ...]]) -> Iterator[Flag]:
-    """What is doubtful in the contours. `boxes` bound those that were found, on the scan's grid."""
+def contour_flags(
+    result: Result, wanted: list[str], fit: Fit, volumes_ml: dict[str, float], cut_off: set[str]
+) -> Iterator[Flag]:
+    """What is doubtful in the contours. `volumes_ml` are by the built-in definitions, before a site's habits."""
     if sum(fit.costs.values()) > _HIGH_COST:
         yield Flag("poor_fit", "The anatomy fits the shape model poorly. Check the prostate and the rectum throughout.")
     for name in wanted:
-        if name not in boxes:
+        if name not in result.measurements:
             yield Flag("poor_fit", f"{name} was not found.", name)
             continue
-        volume_ml, (least_ml, most_ml) = result.measurements[name]["volume_ml"], _PLAUSIBLE_ML[name]
-        if _touches_edge(boxes[name], result.labels.GetSize()[::-1]):
-            yield Flag("cut_off", f"The scan ends inside {name}, so its contour and volume are incomplete.", name)
+        least_ml, most_ml = _PLAUSIBLE_ML[name]
+        if name in cut_off:
+            yield Flag(
+                "cut_off", f"{name} reaches the edge of the view, so its contour and volume may be incomplete.", name
+            )
             least_ml = 0
-        if not least_ml <= volume_ml <= most_ml:
-            yield Flag("poor_fit", f"{name} measures {volume_ml:.0f} mL, which is unusual. Check it throughout.", name)
+        if not least_ml <= volumes_ml[name] <= most_ml:
+            yield Flag("poor_fit", f"{name} has an unusual volume. Check it throughout.", name)
         elif result.confidence.get(name, 1) < _LEAST_CONFIDENCE:
             yield Flag("poor_fit", f"The border of {name} is unclear. Check it throughout.", name)
-
-
-def _touches_edge(window: tuple[slice, ...], shape: tuple[int, ...]) -> bool:
-    return any(span.start == 0 or span.stop == count for span, count in zip(window, shape, strict=True))
 
 
 def _box(bones: Bones, corner_mm: tuple[float, ...], opposite_mm: tuple[float, ...]) -> tuple[slice, ...]:

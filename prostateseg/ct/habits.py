@@ -17,7 +17,7 @@ _MARGIN = 0.25  # of the box, on each side
 _SPACING_MM = 2.0
 # Before any case is seen, contours are taken to scatter about the site's habit by this much.
 _SCATTER_MM, _SCATTER_WORTH_CASES = 2.5, 2
-_STANDARD_ERRORS = 2  # a mean difference within this many of zero is chance, and is not followed
+_STANDARD_ERRORS = 2  # a difference within this many of zero is chance, and is not followed
 
 
 def habit_mm(automatic: Surface, reference: sitk.Image, frame: Frame) -> np.ndarray:
@@ -30,14 +30,14 @@ def habit_mm(automatic: Surface, reference: sitk.Image, frame: Frame) -> np.ndar
 
 
 def follow_habits(name: str, surface: Surface, model: Model) -> Surface | None:
-    """Move a surface by the mean habit, as far as the site's cases agree on it."""
+    """Move a surface by the median habit, as far as the site's cases agree on it."""
     habits = np.array([record[f"{name}/habit"] for record in model.site if f"{name}/habit" in record], np.float32)
     if not len(habits):
         return surface
-    mean = habits.mean(axis=0)
-    squares = ((habits - mean) ** 2).sum(axis=0) + _SCATTER_WORTH_CASES * _SCATTER_MM**2
-    variance_of_mean = squares / (len(habits) - 1 + _SCATTER_WORTH_CASES) / len(habits)
-    agreed_mm = mean * np.maximum(1 - _STANDARD_ERRORS**2 * variance_of_mean / np.maximum(mean**2, 1e-6), 0)
+    usual = np.median(habits, axis=0)  # a mean would thin a rectum wherever a few cases end it early
+    squares = ((habits - usual) ** 2).sum(axis=0) + _SCATTER_WORTH_CASES * _SCATTER_MM**2
+    error_squared = squares / (len(habits) - 1 + _SCATTER_WORTH_CASES) / len(habits)
+    agreed_mm = usual * np.maximum(1 - _STANDARD_ERRORS**2 * error_squared / np.maximum(usual**2, 1e-6), 0)
     if not agreed_mm.any():
         return surface
 

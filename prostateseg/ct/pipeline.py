@@ -4,12 +4,12 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
-import SimpleITK as sitk
 from numpy.typing import ArrayLike
 
 from prostateseg.ct.bones import Bones, find_bones
 from prostateseg.ct.cost import TERMS
-from prostateseg.ct.fit import fit_shapes
+from prostateseg.ct.extent import is_cut_off
+from prostateseg.ct.fit import Fit, fit_shapes
 from prostateseg.ct.flags import contour_flags, scan_flags
 from prostateseg.ct.habits import follow_habits
 from prostateseg.ct.landmarks import distance_field
@@ -75,32 +75,38 @@ def contour(
 
     progress("Fitting the shape model", 0.35)
     fit = fit_shapes(model, pelvis.hu, pelvis.planes, terms, click_mm)
-    surfaces: dict[str, Surface | None]
     if refine:
         progress("Refining the borders", 0.5)
         refinement = refine_organs(model, pelvis.hu, bones, fit, click_mm)
-        surfaces = {**refinement.surfaces, **femur_surfaces(bones)}
-        surfaces = {name: s and follow_habits(name, s, model) for name, s in surfaces.items()}
+        found = refinement.surfaces
     else:
         wanted = [name for name in wanted if name != BLADDER.name]
-        fields = (distance_field(landmarks, ORGAN_GRID) for landmarks in fit.landmarks)
-        surfaces = {o.name: Surface.around(ORGAN_GRID, f, 1) for o, f in zip(ORGANS, fields, strict=True)}
-        surfaces |= femur_surfaces(bones)
+        found = _fitted_surfaces(fit)
+    found = {name: surface for name, surface in (found | femur_surfaces(bones)).items() if name in wanted}
+    cut_off = {name for name, surface in found.items() if is_cut_off(name, surface, bones, grid)}
 
     progress("Drawing the contours", 0.85)
-    labels = label_map({name: s for name in wanted if (s := surfaces.get(name))}, frame, grid)
+    # Habits are laid out over a whole structure, and would land in the wrong place on part of one.
+    surfaces = {
+        name: follow_habits(name, s, model) if refine and name not in cut_off else s for name, s in found.items()
+    }
+    labels = label_map({name: surface for name, surface in surfaces.items() if surface}, frame, grid)
     if not labels.any():
         raise InputError("None of the structures that were asked for is inside this scan.")
     result = Result(
         grid.image(labels), "ct", bones=bones.grid.image(bones.labels), planes=in_patient(pelvis.planes, frame)
     )
-    boxes = _measure(result, wanted)
+    labels = labels[bounds(labels)]
+    for name in wanted:
+        if count := np.count_nonzero(labels == BY_NAME[name].label):
+            result.measurements[name] = {"volume_ml": count * grid.voxel_ml}
     if refine:
-        result.confidence = {name: value for name, value in refinement.confidence.items() if name in boxes}
+        result.confidence = {name: refinement.confidence[name] for name in result.measurements}
         result.uncertainty = frame.place(ORGAN_GRID).image(refinement.uncertainty)
+    volumes_ml = {name: int((s.field < 0).sum()) * frame.place(s.grid).voxel_ml for name, s in found.items()}
     result.flags = [
         *scan_flags(scan.image, pelvis.hu, bones, result.labels),
-        *contour_flags(result, wanted, fit, boxes),
+        *contour_flags(result, wanted, fit, volumes_ml, cut_off),
     ]
     if PROSTATE.name not in default_structures(scan):
         result.flags.append(
@@ -111,17 +117,9 @@ def contour(
 
 
 def femur_surfaces(bones: Bones) -> dict[str, Surface]:
-    return {name: surface for name in bones.femurs if (surface := femur_surface(name, bones))}
+    return {name: surface for name in sorted(bones.femurs) if (surface := femur_surface(name, bones))}
 
 
-def _measure(result: Result, wanted: list[str]) -> dict[str, tuple[slice, ...]]:
-    """Fill in the volumes, and return each structure's bounds."""
-    labels, boxes = sitk.GetArrayViewFromImage(result.labels), {}
-    window = bounds(labels)
-    for name in wanted:
-        if (mask := labels[window] == BY_NAME[name].label).any():
-            result.measurements[name] = {"volume_ml": np.count_nonzero(mask) * Grid.of(result.labels).voxel_ml}
-            boxes[name] = tuple(
-                slice(w.start + s.start, w.start + s.stop) for w, s in zip(window, bounds(mask), strict=True)
-            )
-    return boxes
+def _fitted_surfaces(fit: Fit) -> dict[str, Surface]:
+    surfaces = (Surface.around(ORGAN_GRID, distance_field(landmarks, ORGAN_GRID), 1) for landmarks in fit.landmarks)
+    return {organ.name: surface for organ, surface in zip(ORGANS, surfaces, strict=True) if surface}

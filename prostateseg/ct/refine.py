@@ -23,6 +23,7 @@ _PRIOR_REACH_MM = 12.0
 _PRIOR_BESIDE_METAL = 4  # times as much: streaks mislead the network more than they do a histogram
 _SMOOTHING_MM = 2.0
 _BONE_HU = 200
+_BARRED = 100.0  # the logit against any organ in bone or outside the scan
 _SURE = 5.0  # larger logits are clipped, so that smoothing treats both sides of a border alike
 
 
@@ -40,14 +41,16 @@ def refine_organs(model: Model, hu: np.ndarray, bones: Bones, fit: Fit, centre_m
         outside = np.clip(distance_field(landmarks, ORGAN_GRID) / _PRIOR_REACH_MM, -1, 1)
         logits[organ.label] -= trust * _PRIOR[organ.name] * outside
     z, y, x = ORGAN_GRID.axes_mm()
-    if centre_mm is not None:
-        _insist_on_gland(logits, np.sqrt(sum((a - float(c)) ** 2 for a, c in zip((x, y, z), centre_mm, strict=True))))
     dense = np.nonzero(hu > _BONE_HU)
     at = bones.grid.indices_zyx(bones.frame.place(ORGAN_GRID).points_mm(np.transpose(dense)))
-    logits[0][dense] += 100.0 * (ndimage.map_coordinates(bones.labels, at.T, order=0) > 0)
-    logits[0][np.isnan(hu)] += 100
+    logits[0][dense] += _BARRED * (ndimage.map_coordinates(bones.labels, at.T, order=0) > 0)
+    logits[0][np.isnan(hu)] += _BARRED
 
-    p = tissues.softmax(logits)
+    # Confidence comes from the image alone, so that a click which the image contradicts is flagged.
+    p = unforced = tissues.softmax(logits)
+    if centre_mm is not None:
+        _insist_on_gland(logits, np.sqrt(sum((a - float(c)) ** 2 for a, c in zip((x, y, z), centre_mm, strict=True))))
+        p = tissues.softmax(logits)
     surfaces, confidence = {}, {}
     for organ in (PROSTATE, RECTUM, BLADDER):
         own = p[organ.label]
@@ -56,8 +59,8 @@ def refine_organs(model: Model, hu: np.ndarray, bones: Bones, fit: Fit, centre_m
             field = np.maximum(field, bones.floor_mm - 3 - z)
         if surface := Surface.around(ORGAN_GRID, field, _SMOOTHING_MM):
             surfaces[organ.name] = surface
-            inside = surface.grid.sample(ORGAN_GRID.image(own))[surface.field < 0]
-            confidence[organ.name] = _expected_dice(inside, own)
+            inside = surface.grid.sample(ORGAN_GRID.image(unforced[organ.label]))[surface.field < 0]
+            confidence[organ.name] = _expected_dice(inside, unforced[organ.label])
     confidence |= {name: _expected_dice(femur[femur > 0.5], femur) for name, femur in bones.femurs.items()}
     return Refinement(surfaces, confidence, _uncertainty(p))
 
@@ -65,7 +68,7 @@ def refine_organs(model: Model, hu: np.ndarray, bones: Bones, fit: Fit, centre_m
 def _insist_on_gland(logits: np.ndarray, distance_mm: np.ndarray) -> None:
     """Every gland fills 12 mm around its centre, and none reaches 45 mm from it."""
     core, fringe = np.clip(1 - (distance_mm - 10) / 8, 0, 1), np.clip((distance_mm - 35) / 10, 0, 1)
-    shortfall = np.maximum(logits.max(axis=0) + _SURE - logits[PROSTATE.label], 0)
+    shortfall = np.clip(logits.max(axis=0) + _SURE - logits[PROSTATE.label], 0, _BARRED / 2)
     logits[PROSTATE.label] += core * shortfall - 20 * fringe
 
 

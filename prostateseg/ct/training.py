@@ -7,6 +7,7 @@ import SimpleITK as sitk
 
 from prostateseg import radii
 from prostateseg.ct.cost import TERMS
+from prostateseg.ct.extent import is_cut_off
 from prostateseg.ct.fit import fit_shapes
 from prostateseg.ct.frame import GLAND_CENTRE_MM
 from prostateseg.ct.habits import habit_mm
@@ -51,7 +52,8 @@ def make_record(scan: Scan, masks: dict[str, sitk.Image], model: Model) -> Recor
     for name in masks.keys() & automatic.keys():
         surface = automatic[name]
         drawn, found = frame.place(surface.grid).sample(masks[name]) > 0.5, surface.field < 0
-        if (drawn & found).sum() > _LEAST_OVERLAP * min(drawn.sum(), found.sum()):
+        overlapping = (drawn & found).sum() > _LEAST_OVERLAP * min(drawn.sum(), found.sum())
+        if overlapping and not is_cut_off(name, surface, pelvis.bones, Grid.of(scan.image)):
             record[f"{name}/habit"] = habit_mm(surface, masks[name], frame)
     return dict(sorted(record.items()))
 
