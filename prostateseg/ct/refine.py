@@ -13,7 +13,7 @@ from prostateseg.ct.shape_model import ORGANS
 from prostateseg.ct.streaks import implant_mm
 from prostateseg.ct.surfaces import Surface
 from prostateseg.ct.tissues import ORGAN_GRID
-from prostateseg.grid import bounds
+from prostateseg.grid import bounds, largest_piece
 from prostateseg.model import Model
 from prostateseg.structures import BLADDER, PROSTATE, RECTUM
 
@@ -22,6 +22,7 @@ _PRIOR = {PROSTATE.name: 1.5, RECTUM.name: 0.5}
 _PRIOR_REACH_MM = 12.0
 _PRIOR_BESIDE_METAL = 4  # times as much: streaks mislead the network more than they do a histogram
 _SMOOTHING_MM = 2.0
+_END_MM, _END_DOUBT = 12.0, 0.4
 _BONE_HU = 200
 _BARRED = 100.0  # the logit against any organ in bone or outside the scan
 _SURE = 5.0  # larger logits are clipped, so that smoothing treats both sides of a border alike
@@ -37,9 +38,9 @@ class Refinement:
 def refine_organs(model: Model, hu: np.ndarray, bones: Bones, fit: Fit, centre_mm: np.ndarray | None) -> Refinement:
     logits = tissues.scores(model.shared, "organs", tissues.organ_channels(hu, ORGAN_GRID))
     trust = _PRIOR_BESIDE_METAL if any(len(implant_mm(bones, sign)) for sign in (1, -1)) else 1
-    for organ, landmarks in zip(ORGANS, fit.landmarks, strict=True):
-        outside = np.clip(distance_field(landmarks, ORGAN_GRID) / _PRIOR_REACH_MM, -1, 1)
-        logits[organ.label] -= trust * _PRIOR[organ.name] * outside
+    from_fit_mm = [distance_field(landmarks, ORGAN_GRID) for landmarks in fit.landmarks]
+    for organ, distance_mm in zip(ORGANS, from_fit_mm, strict=True):
+        logits[organ.label] -= trust * _PRIOR[organ.name] * np.clip(distance_mm / _PRIOR_REACH_MM, -1, 1)
     z, y, x = ORGAN_GRID.axes_mm()
     dense = np.nonzero(hu > _BONE_HU)
     at = bones.grid.indices_zyx(bones.frame.place(ORGAN_GRID).points_mm(np.transpose(dense)))
@@ -62,7 +63,7 @@ def refine_organs(model: Model, hu: np.ndarray, bones: Bones, fit: Fit, centre_m
             inside = surface.grid.sample(ORGAN_GRID.image(unforced[organ.label]))[surface.field < 0]
             confidence[organ.name] = _expected_dice(inside, unforced[organ.label])
     confidence |= {name: _expected_dice(femur[femur > 0.5], femur) for name, femur in bones.femurs.items()}
-    return Refinement(surfaces, confidence, _uncertainty(p))
+    return Refinement(surfaces, confidence, _uncertainty(p, from_fit_mm[0]))
 
 
 def _insist_on_gland(logits: np.ndarray, distance_mm: np.ndarray) -> None:
@@ -77,10 +78,22 @@ def _expected_dice(inside: np.ndarray, everywhere: np.ndarray) -> float:
     return float(2 * inside.sum() / max(inside.size + everywhere.sum(), 1))
 
 
-def _uncertainty(p: np.ndarray) -> np.ndarray:
-    """How much of the neighbourhood is undecided: a sharp border leaves little, a vague one a thick band."""
-    doubt = 2 * (1 - (p * p).sum(axis=0))
-    if (doubt > 0.05).any():
-        window = bounds(doubt > 0.05, margin=3)
+def _uncertainty(p: np.ndarray, from_fit_mm: np.ndarray) -> np.ndarray:
+    """Where the network is undecided, where the fit puts the gland elsewhere, and the ends of the gland and rectum.
+
+    Ends are a matter of convention, which the simulator settles in one way: there the network is sure and often wrong.
+    """
+    classes, doubt = tissues.winners(p), 1 - (p * p).sum(axis=0)
+    for organ in (organ for organ in (RECTUM, PROSTATE) if (classes == organ.label).any()):
+        window = bounds(classes == organ.label, margin=2)
+        mask = largest_piece(classes[window] == organ.label)
+        levels, near = bounds(mask)[0], ndimage.maximum_filter(mask, (3, 5, 5))
+        steps = np.arange(len(mask)).reshape(-1, 1, 1)
+        from_end_mm = np.minimum(steps - levels.start, levels.stop - 1 - steps) * ORGAN_GRID.spacing_mm[2]
+        doubt[window] += near * _END_DOUBT * np.clip(1 - from_end_mm / _END_MM, 0, 1)
+        if organ is PROSTATE:
+            doubt[window] += near * _END_DOUBT * np.minimum(np.abs(from_fit_mm[window]) / _PRIOR_REACH_MM, 1)
+    if (doubt > 0.03).any():
+        window = bounds(doubt > 0.03, margin=3)
         doubt[window] = ndimage.gaussian_filter(doubt[window], 3 / ORGAN_GRID.spacing_mm[::-1], truncate=2)
     return np.clip(doubt, 0, 1)
