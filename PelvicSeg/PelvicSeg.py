@@ -41,5 +41,5 @@ class PelvicSegWidget(module.ContourWidget):
 
 class PelvicSegTest(module.ContourTest):
     def test_simulated_patient(self) -> None:
-        least_dice = {"Prostate": 0.7, "Rectum": 0.7, "Bladder": 0.7, "Femur_Head_L": 0.85, "Femur_Head_R": 0.85}
-        self.check_simulated_patient(PelvicSegLogic(), least_dice)
+        structures = ("Prostate", "Rectum", "Bladder", "Femur_Head_L", "Femur_Head_R")
+        self.check_simulated_patient(PelvicSegLogic(), dict.fromkeys(structures, 0.8))

@@ -65,7 +65,7 @@ def surface_view(segmentation):
         actor.GetProperty().SetColor(segmentation.GetSegmentation().GetSegment(segment_id).GetColor())
         renderer.AddActor(actor)
     camera = renderer.GetActiveCamera()
-    camera.SetPosition(-0.45, 1, 0.1)
+    camera.SetPosition(-0.35, 1, -0.55)
     camera.SetViewUp(0, 0, 1)
     renderer.ResetCameraScreenSpace()
     return pixels_of(window)

@@ -96,9 +96,9 @@ def test_the_worker_and_its_files_go_when_slicer_does(ending, tmp_path):
     script = f"""
 import os
 from panels import user
-from PelvicSeg import PelvicSegLogic
+from TRUSAtlasSeg import TRUSAtlasSegLogic
 stages = []
-PelvicSegLogic().start(user.load(user.patient("ct")[0]), progress=lambda stage, done: stages.append(stage))
+TRUSAtlasSegLogic().start(user.load(user.patient("trus")[0]), progress=lambda stage, done: stages.append(stage))
 user.wait_until(lambda: len(stages) > 1)
 {ending}
 """
