@@ -153,3 +153,10 @@ def test_a_result_comes_back_whole(tmp_path):
     assert_same(result.bones, ct())
     (tmp_path / "result.json").write_text("{}")
     assert "damaged" in refusal(load_result, tmp_path)
+
+
+@pytest.mark.parametrize("status", ["Defined", "", None])
+def test_a_point_of_unknown_status_is_not_dropped(tmp_path, status):
+    points = [{"position": [1, 2, 3]}, {"position": [4, 5, 6], "positionStatus": status}]
+    (tmp_path / "p.mrk.json").write_text(json.dumps({"coordinateSystem": "LPS", "controlPoints": points}))
+    assert f"positionStatus is {status!r}" in refusal(read_points, tmp_path / "p.mrk.json")

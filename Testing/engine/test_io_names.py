@@ -137,3 +137,8 @@ def test_a_names_file_as_people_write_it(names_file, text):
 )
 def test_a_names_file_that_cannot_be_trusted_says_why(names_file, content, cause):
     assert cause in refusal(read_names, names_file(content))
+
+
+def test_the_name_comes_before_other_names_in_any_order_of_columns(tmp_path):
+    (tmp_path / "names.csv").write_text("Colour,Other name,Name,Organ\n#FF8000,CTV 78\0,CTV_p,Prostate\n")
+    assert read_names(tmp_path / "names.csv").aliases == {"Prostate": ("CTV_p", "CTV 78")}

@@ -26,9 +26,13 @@ from prostateseg.structures import (
 
 _ORGAN_HEADINGS = {"organ", "organs", "structure", "structures", "tg263"}
 _LIST_HEADINGS = {"names", "aliases", "synonyms"}
+_SECOND_CHOICE_HEADINGS = ("other", "alternat", "alias", "synonym")  # how they begin
 _COLOUR_HEADINGS = {"colour", "color", "colours", "colors", "rgb", "r", "g", "b", "red", "green", "blue"}
 _NOTE_HEADINGS = {"note", "notes", "comment", "comments", "remark", "remarks", "description"}
+# Parts of the names of what else is contoured in a pelvis, and of a femur that has no side.
+_OTHER_STRUCTURES = ("femur", "femor", "seminal", "vesicle", "urethra", "bulb", "bowel", "sigmoid", "colon", "ptv")
 _TYPED_ROW = re.compile(r"^([^,;|\t:=\r\n]+)[:=](.*)", re.MULTILINE)  # as in `Prostate = CTV, CTV_p`
+_HEX_COLOUR = re.compile(r"#?([0-9a-fA-F]{6})")
 _LOOKS_LIKE_COLOUR = re.compile(r"#\w+|(rgb)?[\d\s,;()]+")
 
 
@@ -99,6 +103,13 @@ def mixed_definitions(choices: Iterable[Mapping[str, str]]) -> list[str]:
     ]
 
 
+def suggests_another(name: str, structure: Structure) -> bool:
+    """Whether a name, such as `Bladder_DL`, tells of some other structure than this one."""
+    if any(_resembles(name, other) for other in STRUCTURES if other != structure):
+        return True
+    return any(word in name_key(name) and word not in name_key(structure.name) for word in _OTHER_STRUCTURES)
+
+
 def _resembles(name: str, structure: Structure) -> bool:
     key = name_key(name)
     return any(name_key(word) in key for word in (structure.name, *structure.synonyms))
@@ -117,7 +128,7 @@ def read_names(path: AnyPath) -> Names:
         shades = [cell for heading, cell in cells if heading in _COLOUR_HEADINGS or _LOOKS_LIKE_COLOUR.fullmatch(cell)]
         if shades:
             colours[structure.name] = _colour(" ".join(shades), where)
-        for heading, cell in cells:
+        for heading, cell in sorted(cells, key=lambda pair: pair[0].startswith(_SECOND_CHOICE_HEADINGS)):
             if cell in shades or heading in _NOTE_HEADINGS:
                 continue
             for name in filter(None, re.split(" ?[,;] ?", cell)) if heading in _LIST_HEADINGS else [cell]:
@@ -136,7 +147,7 @@ def _organ_rows(path: Path) -> Iterator[tuple[str, Structure, list[tuple[str, st
     begun = False
     for line, cells in enumerate(_rows(path), 1):
         filled, keys = [cell for cell in cells if cell], [name_key(cell) for cell in cells]
-        if not filled or filled[0].startswith("#"):
+        if not filled or (filled[0].startswith("#") and not _HEX_COLOUR.fullmatch(filled[0])):
             continue
         if len(filled) > 1 and _ORGAN_HEADINGS.intersection(keys):
             headings, begun = keys, True
@@ -173,11 +184,11 @@ def _rows(path: Path) -> list[list[str]]:
         raise InputError(f"{path} is not a table. Save it as CSV.") from error
     # The separator is the one that sets organs apart in the most rows.
     rows = max(tables, key=lambda rows: sum(len(row) > 1 and any(map(structure_named, row)) for row in rows))
-    return [[" ".join(cell.split()) for cell in row] for row in rows]
+    return [[" ".join(cell.replace("\0", "").split()) for cell in row] for row in rows]
 
 
 def _colour(text: str, where: str) -> Colour:
-    if digits := re.fullmatch(r"#?([0-9a-fA-F]{6})", text):
+    if digits := _HEX_COLOUR.fullmatch(text):
         values = list(bytes.fromhex(digits[1]))
     else:
         values = [int(value) for value in re.findall(r"\d{1,4}", text)] if _LOOKS_LIKE_COLOUR.fullmatch(text) else []

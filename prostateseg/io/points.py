@@ -11,6 +11,7 @@ from prostateseg.io.formats import AnyPath, read_small
 
 _TO_LPS = {"LPS": (1, 1, 1), "RAS": (-1, -1, 1)}
 _MM_PER_UNIT = {"mm": 1.0, "um": 0.001}
+_STATUSES = ("defined", "undefined", "preview", "missing")
 
 
 def read_points(path: AnyPath) -> np.ndarray:
@@ -31,7 +32,7 @@ def read_points(path: AnyPath) -> np.ndarray:
 
 
 def _points_of(markup: dict[str, Any], path: AnyPath) -> list[np.ndarray]:
-    placed = [point for point in markup["controlPoints"] if point.get("positionStatus", "defined") == "defined"]
+    placed = [point for point in markup["controlPoints"] if _is_placed(point, path)]
     system = str(markup.get("coordinateSystem")).strip().upper()
     if system not in _TO_LPS:  # a guess could mirror the points
         raise InputError(f'{path} must give its coordinateSystem as "LPS" or "RAS".')
@@ -43,3 +44,10 @@ def _points_of(markup: dict[str, Any], path: AnyPath) -> list[np.ndarray]:
     if not np.isfinite(points).all():
         raise ValueError
     return points
+
+
+def _is_placed(point: dict[str, Any], path: AnyPath) -> bool:
+    status = point.get("positionStatus", "defined")
+    if status not in _STATUSES:
+        raise InputError(f"{path} has a point whose positionStatus is {status!r}, not one of {', '.join(_STATUSES)}.")
+    return bool(status == "defined")
