@@ -21,7 +21,7 @@ from prostateseg.cli.parser import parse
 from prostateseg.grid import Grid, bounds
 from prostateseg.io.labels import read_contents, read_labels
 from prostateseg.io.names import Names
-from prostateseg.io.rois import Roi
+from prostateseg.io.rois import Roi, painted
 from prostateseg.io.segmentation import write_segmentation
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -190,6 +190,20 @@ def test_correct_moves_one_organ_and_keeps_the_users_own_segments():
     assert np.array_equal(after == 2, array(labels) == 2)
     assert "PTV" in [roi.name for roi in read_contents(Path("out.seg.nrrd"), scan, Names()).rois]
     assert "Left out: 'PTV'" in succeeds(*command, "-o", "out.nii.gz")
+
+
+@pytest.mark.parametrize(("end", "level_mm", "cut"), [("top", 144, np.s_[15:]), ("bottom", 132, np.s_[:10])])
+def test_correct_keeps_overlaps_that_the_edit_does_not_reach(end, level_mm, cut):
+    scan, (gland, bladder) = prostateseg.read_scan("scan.nii.gz"), np.zeros((2, *GRID.shape), np.uint8)
+    gland[3:11, 10:30, 10:30], bladder[8:18, 14:26, 14:26] = 1, 1
+    write_segmentation("in.seg.nrrd", scan, [Roi("Prostate", GRID.image(gland)), Roi("Bladder", GRID.image(bladder))])
+    edit = ("--organ", "bladder", f"--{end}", -7, 12, level_mm)
+    succeeds("correct", "scan.nii.gz", "in.seg.nrrd", *edit, "-o", "out.seg.nrrd", "--report", "r.json")
+    bladder[cut] = 0
+    for roi, expected in zip(read_contents(Path("out.seg.nrrd"), scan, Names()).rois, (gland, bladder), strict=True):
+        assert_same(painted([(1, roi.read().mask)], GRID), GRID.image(expected))
+    measured = json.loads(Path("r.json").read_text())["measurements"]
+    assert measured["Prostate"]["volume_ml"] == pytest.approx(gland.sum() * GRID.voxel_ml)
 
 
 def test_labels_are_not_measured_without_a_spacing():

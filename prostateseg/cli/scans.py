@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,13 @@ import SimpleITK as sitk
 
 from prostateseg import api, outputs
 from prostateseg.cli.terminal import progress_bar, show_result
-from prostateseg.io.labels import convert_labels
+from prostateseg.grid import Grid
+from prostateseg.io.labels import convert_labels, read_organs
 from prostateseg.io.names import Names
+from prostateseg.io.rois import painted
 from prostateseg.result import Result
 from prostateseg.scan import Scan
-from prostateseg.structures import STRUCTURES
+from prostateseg.structures import Structure
 
 
 def ct(args: Namespace) -> int:
@@ -46,16 +49,35 @@ def correct(args: Namespace) -> int:
     scan, names, planned = _read(args)
     options = {"top_mm": args.top, "bottom_mm": args.bottom, "model": args.model, "axes": args.axes, "names": names}
     before = api.read_result(scan, args.labels, axes=args.axes, names=names)
+    grid, edited = Grid.of(scan.image), names.structure(args.organ)
+    masks = {organ: roi.mask for organ, roi in read_organs(Path(args.labels), scan, names)[0].items()}
+    if edited and edited in masks:  # the whole of it is corrected, also where another organ overlaps it
+        before.labels = sitk.MaskNegated(before.labels, painted([(1, masks[edited])], grid), edited.label)
     result = api.correct_labels(scan, before, args.organ, args.points, **options)
     # Whatever else the file holds, such as the user's own segments, is carried over as it is.
-    old, new = (sitk.GetArrayViewFromImage(each.labels) for each in (before, result))
-    moved = old != new
-    changed = np.union1d(old[moved], new[moved])
-    corrected = {organ: result.labels == organ.label for organ in STRUCTURES if organ.label in changed}
+    corrected = _moved_masks(masks, before.labels, result.labels)
+    labels = painted([(organ.label, mask) for organ, mask in (masks | corrected).items()], grid)
+    if not np.array_equal(*map(sitk.GetArrayViewFromImage, (labels, result.labels))):  # measure as any label map is
+        result.labels, result.measurements = labels, api.read_result(scan, labels, axes=args.axes).measurements
     with planned.extras(result, scan):
         dropped = convert_labels(args.labels, args.output, scan, force=args.force, names=names, corrected=corrected)
     show_result(result)
     return _done(args, dropped)
+
+
+def _moved_masks(
+    masks: dict[Structure, sitk.Image], before: sitk.Image, after: sitk.Image
+) -> dict[Structure, sitk.Image]:
+    """The masks that gained or lost voxels between two label maps. Their overlaps elsewhere stay."""
+    grid, old, new = Grid.of(before), sitk.GetArrayViewFromImage(before), sitk.GetArrayViewFromImage(after)
+    moved, changed = np.nonzero(old != new), {}
+    for organ, mask in masks.items():
+        lost, gained = old[moved] == organ.label, new[moved] == organ.label
+        if lost.any() or gained.any():
+            voxels = sitk.GetArrayFromImage(painted([(1, mask)], grid))
+            voxels[moved] = voxels[moved] & ~lost | gained
+            changed[organ] = grid.image(voxels)
+    return changed
 
 
 def convert(args: Namespace) -> int:
