@@ -2,8 +2,10 @@
 
 import re
 import unicodedata
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 Colour = tuple[int, int, int]  # red, green and blue, 0 to 255
 Code = tuple[str, str]  # a SNOMED CT identifier and its meaning
@@ -18,6 +20,12 @@ class Structure:
     code: Code | None = None
     side: Code | None = None
     synonyms: tuple[str, ...] = ()  # compared through name_key
+
+    def extent(self, model: Mapping[str, Any] | None) -> str:
+        """How far it reaches as drawn by the model in a result's provenance. Empty if that is not known."""
+        if not model:
+            return ""
+        return "Extent as the clinic's model draws it" if model["site_cases"] else self.definition
 
     @property
     def terminology(self) -> str:

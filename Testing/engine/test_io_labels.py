@@ -107,6 +107,36 @@ def test_a_mask_is_the_organ_that_it_is_named_after(tmp_path, scan):
     assert "does not name a format" in refusal(write_labels, tmp_path / "a.png", Result(labels(), "ct"), scan)
 
 
+@pytest.mark.parametrize("name", ["Bladder_DL", "optRectum", "femurs", "seminal_vesicles", "PTV_78"])
+def test_a_mask_of_something_else_is_not_taken_for_the_prostate(tmp_path, scan, name):
+    path = tmp_path / f"{name}.nii.gz"
+    sitk.WriteImage(labels() == 1, path)
+    assert "its name suggests another structure" in refusal(read_labels, path, scan)
+    assert_same(read_labels(path, scan, Names({"Rectum": (name,)})), (labels() == 1) * 2)
+    write_labels(path, Result(labels() == 1, "ct"), scan, force=True)
+    assert_same(read_labels(path, scan), labels() == 1)
+
+
+@pytest.mark.parametrize(("name", "label"), [("labels", 1), ("case_7", 1), ("Prostate_DL", 1), ("Bladder_DL", 3)])
+def test_one_value_is_its_organ_where_the_name_does_not_disagree(tmp_path, scan, name, label):
+    sitk.WriteImage((labels() == label) * label, tmp_path / f"{name}.nii.gz")
+    assert_same(read_labels(tmp_path / f"{name}.nii.gz", scan), (labels() == label) * label)
+
+
+@pytest.mark.parametrize(("site_cases", "extent"), [(0, "trochanters included"), (12, "as the clinic's model draws")])
+def test_a_structure_set_tells_the_extent_of_the_model_that_drew_it(tmp_path, scan, site_cases, extent):
+    def femurs_description(name):
+        return pydicom.dcmread(tmp_path / name).StructureSetROISequence[3].ROIDescription
+
+    result = Result(five(), "ct", provenance={"model": {"site_cases": site_cases}})
+    for name in ("a.dcm", "b.seg.nrrd", "c.nrrd"):
+        write_labels(tmp_path / name, result, scan)
+        convert_labels(tmp_path / name, tmp_path / f"{name}.dcm", scan)
+    assert extent in femurs_description("a.dcm")
+    assert femurs_description("a.dcm.dcm") == femurs_description("b.seg.nrrd.dcm") == femurs_description("a.dcm")
+    assert not femurs_description("c.nrrd.dcm")  # a label map does not say which model drew it
+
+
 def test_more_flags_than_nifti_has_room_for_still_show(tmp_path, scan):
     flags = [Flag(f"some_long_code_{n}", "") for n in range(9)]
     write_labels(tmp_path / "a.nii.gz", Result(labels(), "ct", flags), scan)

@@ -28,7 +28,8 @@ def exported(folder, image=None, flags=(), **options):
     """A series, and the balls as an RTSTRUCT on it."""
     write_series(folder / "ct", ct() if image is None else image, **options)
     scan, path = read_scan(folder / "ct"), folder / "rs.dcm"
-    write_labels(path, Result(labels(Grid.of(scan.image)), "ct", list(flags)), scan)
+    result = Result(labels(Grid.of(scan.image)), "ct", list(flags), provenance={"model": {"site_cases": 0}})
+    write_labels(path, result, scan)
     return scan, path
 
 

@@ -10,9 +10,9 @@ import SimpleITK as sitk
 
 from prostateseg.errors import InputError
 from prostateseg.grid import Grid
-from prostateseg.io.formats import AnyPath, suffix_of
+from prostateseg.io.formats import AnyPath, stem_of, suffix_of
 from prostateseg.io.images import mask_name
-from prostateseg.io.names import Names
+from prostateseg.io.names import Names, suggests_another
 from prostateseg.io.rois import Contents, Roi, StoredRoi, check_made_on, cropped, organ_masks, series_key
 from prostateseg.io.volumes import Volume, read_volume, write_volume
 from prostateseg.result import Flag
@@ -45,6 +45,11 @@ def read_label_map(path: Path, volume: Volume, scan: Scan, names: Names) -> Cont
         masks = {organ: part}
     elif set(values) <= {structure.label for structure in STRUCTURES}:
         masks = organ_masks(part)
+        if len(masks) == 1 and not note and suggests_another(stem_of(path), only := next(iter(masks))):
+            raise InputError(
+                f"{path} holds only the value {only.label}, which stands for the {only.name}, but its name suggests "
+                "another structure. Name the file after its organ, or list its name in a names file (--names)."
+            )
     else:
         raise InputError(
             f"{path} holds the values {_some(values)}, where a label map has "

@@ -54,7 +54,9 @@ def write_labels(
         return
     names = names or Names()
     masks = organ_masks(result.labels)
-    rois = [Roi(names.name(s), mask, names.colour(s), s.definition, algorithm, s) for s, mask in masks.items()]
+    # A correction's provenance names the model that guided it, which need not be the one that drew the contours.
+    model = None if algorithm == "SEMIAUTOMATIC" else result.provenance.get("model")
+    rois = [Roi(names.name(s), mask, names.colour(s), s.extent(model), algorithm, s) for s, mask in masks.items()]
     _write_rois(path, scan, rois, result.flags, force)
 
 
@@ -94,7 +96,6 @@ def convert_labels(
             roi,
             name=names.name(organ) if organ.name in names.aliases else roi.name,
             colour=names.colours.get(organ.name, roi.colour),
-            description=roi.description or (organ.definition if roi.organ else ""),
             organ=organ,
         )
         for organ, roi in organs.items()

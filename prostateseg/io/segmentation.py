@@ -21,6 +21,7 @@ from prostateseg.scan import Scan
 from prostateseg.structures import BY_NAME, Structure, structure_named
 
 SERIES_TAG, FLAGS_TAG, ORGAN_TAG = "prostateseg.series", "prostateseg.flags", "prostateseg.organ"
+_DESCRIPTION_TAG = "prostateseg.description"
 
 
 def segment_tags(name: str, organ: Structure | None, scan: Scan, flags: Iterable[Flag]) -> dict[str, str]:
@@ -59,6 +60,8 @@ def write_segmentation(
         counts[layer] += 1
         layers[layer][window][inside] = counts[layer]
         tags = segment_tags(roi.name, roi.organ or structure_named(roi.name), scan, flags)
+        if roi.description:
+            tags[_DESCRIPTION_TAG] = quote(roi.description)
         fields = {
             "ID": f"Segment_{number + 1}",
             "Name": roi.name,
@@ -103,7 +106,8 @@ def read_segmentation(path: Path, volume: Volume, scan: Scan) -> Contents:
             red, green, blue = (round(255 * float(part)) for part in fields.get("Color", ".5 .5 .5").split())
             if not 0 <= layer < volume.image.GetNumberOfComponentsPerPixel():
                 raise ValueError
-            roi = partial(Roi, fields["Name"], colour=(red, green, blue), organ=organ)
+            description = unquote(tags.get(_DESCRIPTION_TAG, "")) if organ else ""
+            roi = partial(Roi, fields["Name"], colour=(red, green, blue), description=description, organ=organ)
             rois.append(StoredRoi(fields["Name"], partial(_read_segment, volume.image, layer, label, roi), organ))
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged: its list of segments cannot be read.") from error
