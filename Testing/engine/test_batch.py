@@ -67,6 +67,21 @@ def test_an_earlier_result_is_not_passed_off_as_this_ones():
     assert statuses() == {"a": "failed", "b": "done"} and Path("out/a.json").read_bytes() == before
 
 
+def test_force_leaves_no_earlier_result_of_another_format():
+    succeeds("batch", "ct", "cohort", "-o", "out", "--preview", "--jobs", "1")
+    succeeds("batch", "ct", "cohort", "-o", "out", "--force", "--no-refine", "--format", "mha", "--jobs", "1")
+    assert sorted(path.name for path in Path("out").glob("a.*")) == ["a.json", "a.mha"]
+
+
+def test_an_old_structure_set_does_not_choose_the_series():
+    dicom_files.write_series("cohort/c/old", numbered_scan(3))
+    dicom_files.write_series("cohort/c/new", numbered_scan(4), SeriesNumber=7)
+    prostateseg.save(prostateseg.Result(io_phantoms.labels(), "ct"), "cohort/c/old", "cohort/c/RS/rs.dcm")
+    done = run("batch", "ct", "cohort", "-o", "out", "--jobs", "1")
+    assert done.status == 1 and "holds 2 series" in done.out and "7: CT" in done.out
+    assert statuses() == {"a": "done", "b": "done", "c": "failed"}
+
+
 def test_other_peoples_files_are_left_alone():
     Path("out").mkdir()
     for name in ("summary.csv", "a.json", "b.seg.nrrd"):

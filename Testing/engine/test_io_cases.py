@@ -87,6 +87,13 @@ def test_of_several_series_the_contoured_one_is_the_case(tmp_path):
     assert_whole(read_case(tmp_path / "p7"))
 
 
+def test_a_structure_set_never_chooses_between_patients(tmp_path):
+    plan(tmp_path, tmp_path / "rs.dcm", PatientID="A")
+    plan(tmp_path, PatientID="B")
+    message = refusal(read_case, tmp_path)
+    assert "patient 'A'" in message and "patient 'B'" in message
+
+
 def test_a_missing_organ_leaves_the_others_and_a_note(tmp_path):
     striped = array(labels() == 3)
     striped[::2] = 0
@@ -153,6 +160,14 @@ def test_loose_images_are_scans_of_their_own(tmp_path):
     plan(tmp_path / "three")
     put(tmp_path, {"four/p4.nii": ct(), "four/prostate.nii": 1})
     assert found(tmp_path, find_scans) == ["one.nii", "two.nrrd", "four", "three"]
+
+
+def test_a_scan_with_a_stock_name_hides_no_other_scan(tmp_path):
+    put(tmp_path, {"CT.nii": ct(), "prostate.nii": 1, "PTV.nii": 1, "organs/x.nii": 2, "RTDose.nii": ct()})
+    assert found(tmp_path, find_scans) == ["."]
+    put(tmp_path, {"CT_1.nii": ct(), "later/p2.nii": ct()})
+    (tmp_path / "CT_2.nii").write_text("damaged")
+    assert found(tmp_path, find_scans) == ["CT.nii", "CT_1.nii", "CT_2.nii", "later/p2.nii"]
 
 
 def test_scans_of_one_patient_share_a_key_that_does_not_show_the_id(tmp_path):

@@ -112,7 +112,7 @@ def batch(
     if settings.get("without_terms"):
         api.terms_without(settings["without_terms"])
     model_path = Path(given).absolute() if (given := model or atlas) else None
-    reading = {"series": series, "spacing_mm": spacing_mm, "modality": modality, "prefer_contoured": series is None}
+    reading = {"series": series, "spacing_mm": spacing_mm, "modality": modality}
     call = inspect.signature(CONTOUR[modality]).bind(None, **settings)
     call.apply_defaults()  # so that naming a default makes no other recipe
     del call.arguments["progress"]
@@ -205,7 +205,7 @@ def _row(job: Job, saved: Mapping[str, Any]) -> Row:
 
 
 def _failed(job: Job, why: str) -> Row:
-    return {"case": job.name, "status": "failed", "error": why}
+    return {"case": job.name, "status": "failed", "error": why.replace("\n ", "")}
 
 
 @lru_cache(maxsize=1)
@@ -226,9 +226,10 @@ def run(job: Job) -> Row:
         model = {"model" if plan.modality == "ct" else "atlas": _model(plan.model, plan.modality, plan.recipe)}
         result = CONTOUR[plan.modality](scan, **model, **plan.settings)
         result.provenance["batch"] = {"recipe": plan.recipe, "files": stamp, "scan": scan_digest(scan.image)}
-        if plan.force:  # so that old labels never stand beside a new report
-            check_target(labels, force=True, inputs=scan.files)
-            labels.unlink(missing_ok=True)
+        if plan.force:  # so that no old labels or picture stand beside a new report
+            for earlier in filter(Path.exists, map(job.path, (*LABEL_SUFFIXES, ".png"))):
+                check_target(earlier, force=True, inputs=scan.files)
+                earlier.unlink()
         save(result, scan, report=job.path(".json"), preview=job.path(".png") if plan.preview else None, force=True)
         save(result, scan, labels, names=plan.names)
         return _row(job, report(result))

@@ -13,7 +13,15 @@ import SimpleITK as sitk
 from prostateseg.errors import InputError
 from prostateseg.grid import Grid
 from prostateseg.io.formats import AnyPath, files_in, is_dicom, read_small, subfolders
-from prostateseg.io.images import is_named_as_scan, likely_scans, read_scan, volume_files, with_spacing
+from prostateseg.io.images import (
+    is_dicom_folder,
+    is_named_as_scan,
+    likely_scans,
+    read_scan,
+    scans_among,
+    volume_files,
+    with_spacing,
+)
 from prostateseg.io.labels import label_map, read_organs
 from prostateseg.io.names import Names
 from prostateseg.io.output import partial_beside
@@ -127,9 +135,12 @@ def find_scans(paths: Iterable[AnyPath]) -> list[Path]:
     scans, cases = [], find_cases(paths)
     above = {parent for case in cases for parent in case.parents}
     for case in cases:
-        images = likely_scans(case) if case.is_dir() else []
-        is_pile = images and (case in above or 1 < len(images) == len(volume_files(case)))
-        scans += images if is_pile else [case]
+        if case in above:
+            scans += scans_among(volume_files(case)) or [case]
+        elif case.is_dir() and len(images := scans_among(volume_files(case, nested=True))) > 1:
+            scans += [*images, case] if is_dicom_folder(case) else images
+        else:
+            scans.append(case)
     return scans
 
 

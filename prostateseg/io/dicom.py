@@ -117,7 +117,8 @@ def _choose(
         if not named:
             raise InputError(f"{source} has no series {wanted!r} to contour. It has:{_listing(candidates)}")
         candidates = named
-    if prefer_contoured and len(candidates) > 1:
+    patients = {group[0].text("PatientID") for group in candidates.values()}
+    if prefer_contoured and len(candidates) > 1 and len(patients) == 1:
         contoured = {uid for header in headers if header.modality == "RTSTRUCT" for uid in referenced_series(header)}
         candidates = {uid: group for uid, group in candidates.items() if group[0].series in contoured} or candidates
     if len(candidates) > 1:

@@ -34,12 +34,12 @@ def read_scan(
 
     `series` is a DICOM series' number, description or UID. `spacing_mm`, along the array's i, j and k axes, replaces
     the file's. `modality`, "ct" or "trus", passes over DICOM series of other kinds, and `prefer_contoured` over
-    those to which no RTSTRUCT in the folder refers.
+    those of one patient's series to which no RTSTRUCT in the folder refers.
     """
     path = Path(path)
     if suffix_of(path) in VOLUME_SUFFIXES and not path.is_dir():
         scan = _read_file(path)
-    elif path.is_dir() and not _is_dicom_folder(path):
+    elif path.is_dir() and not is_dicom_folder(path):
         scan = _read_file(scan_file_in(path))
     elif path.is_dir() or is_dicom(path):
         from prostateseg.io.dicom import read_dicom
@@ -60,7 +60,7 @@ def scan_of(image: sitk.Image, spacing_mm: Sequence[float] | None = None) -> Sca
     return scan if spacing_mm is None else with_spacing(scan, spacing_mm)
 
 
-def _is_dicom_folder(folder: Path) -> bool:
+def is_dicom_folder(folder: Path) -> bool:
     """Whether to look for the scan among a folder's DICOM files, which beside an image file may be only an RTSTRUCT."""
     files = files_in(folder, nested=True)
     if not any(map(is_dicom, files)):
@@ -93,7 +93,24 @@ def likely_scans(folder: Path, *, nested: bool = False) -> list[Path]:
     """The image files in a folder that, by their names, are not masks."""
     files = volume_files(folder, nested=nested)
     named = [path for path in files if is_named_as_scan(path)]
-    return named or [path for path in files if not structure_named(mask_name(path)) and not is_named_as_label_map(path)]
+    return named or [path for path in files if not _is_named_as_contours(path)]
+
+
+def _is_named_as_contours(path: Path) -> bool:
+    return bool(structure_named(mask_name(path))) or is_named_as_label_map(path)
+
+
+def scans_among(files: list[Path]) -> list[Path]:
+    """The image files that are neither contours nor doses. Where the names leave several, the voxels decide."""
+
+    def may_be_scan(path: Path) -> bool:
+        try:
+            return is_named_as_scan(path) or not _is_label_map(read_volume(path).image)
+        except InputError:
+            return True  # so that it is reported
+
+    files = [path for path in files if not _is_named_as_contours(path) and "dose" not in role_of(path).lower()]
+    return list(filter(may_be_scan, files)) if len(files) > 1 else files
 
 
 def scan_file_in(folder: Path) -> Path:
