@@ -105,6 +105,7 @@ def test_an_uneven_series_from_loading_through_an_edit_to_the_planning_system(ct
     ):
         assert f"Review state: {state}." in written[name][0].ROIDescription
         assert written[name][0].ROIGenerationAlgorithm == algorithm
+    assert "seminal vesicles" in written["Prostate"][0].ROIDescription
     assert "unevenly spaced" in str(pydicom.dcmread(tmp_path / "rs.dcm").StructureSetDescription)
 
     slicer.util.saveNode(ct_panel.segmentation, str(tmp_path / "saved.seg.nrrd"))

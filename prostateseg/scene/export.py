@@ -106,6 +106,6 @@ def _roi(segmentation: Any, segment_id: str, mask: sitk.Image, state: str, clini
     if organ:  # the clinic's name and colour, unless the user chose others
         name = clinic.name(organ) if name == organ.name else name
         colour = clinic.colour(organ) if colour == organ.colour else colour
-        description += f" {organ.definition}"
+        description += f" {organ.extent(results.stored(segmentation).provenance.get('model'))}"
     algorithm = "AUTOMATIC" if segments.is_automatic(segmentation, segment_id) else "SEMIAUTOMATIC"
     return Roi(name, mask, colour, description, algorithm, organ)
