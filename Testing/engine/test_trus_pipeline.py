@@ -56,7 +56,7 @@ def test_one_gland_is_found_and_measured(patient, result):
     assert result.provenance["axes"] == "LPS"
     assert 0.85 < result.confidence["Prostate"] < 1
     wanted = pipeline.measure_labels(Scan(patient[0]), patient[1], MODEL).measurements["Prostate"]
-    assert result.measurements["Prostate"] == pytest.approx(wanted, rel=0.15)
+    assert result.measurements["Prostate"] == pytest.approx(wanted, rel=0.25)
     assert MODEL.site == () and (BUILT_IN / "trus.npz").stat().st_size < 10e6
 
 

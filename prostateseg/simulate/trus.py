@@ -13,6 +13,7 @@ from prostateseg.simulate.trus_noise import waves
 from prostateseg.structures import PROSTATE
 
 _SWEEP_RADIUS_MM = 35  # where an end-fire probe's sweep is measured as a length
+_PAST_APEX_MM = 4
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,10 @@ class Probe:
 def patient(seed: int, spacing_mm: float = 0.6, end_fire: bool | None = None) -> tuple[sitk.Image, sitk.Image]:
     """An 8-bit volume with margins round the gland, and its labels. One in seven is end-fire, unless that is given."""
     grid, image, gland_mm = volume(seed, spacing_mm, end_fire)
-    return grid.image(image), grid.image((gland_mm < 0).astype(np.uint8) * np.uint8(PROSTATE.label))
+    # Real contours go on past the apex that the image shows, and the built-in atlas learns that from these.
+    slices = 1 + round(_PAST_APEX_MM / spacing_mm)
+    drawn = ndimage.maximum_filter1d(gland_mm < 0, slices, axis=0, origin=-(slices // 2))
+    return grid.image(image), grid.image(drawn.astype(np.uint8) * np.uint8(PROSTATE.label))
 
 
 def volume(seed: int, spacing_mm: float, end_fire: bool | None = None) -> tuple[Grid, np.ndarray, np.ndarray]:

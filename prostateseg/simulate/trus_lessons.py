@@ -63,7 +63,7 @@ def finder_sample(rng: np.random.Generator, patient: Patient) -> Sample:
     elif rng.random() < 0.12:
         order, flips = rng.permutation(3), np.flatnonzero(rng.random(3) < 0.5).tolist()
     upright = order.tolist() == [0, 1, 2] and 1 not in flips
-    arrays = [np.flip(array.transpose(order), flips) for array in arrays]
+    arrays = [np.flip(array.transpose(order), tuple(flips)) for array in arrays]
     image, *halves = (Block(array, centred_axes(array.shape, gland.spacing_mm[order])) for array in arrays)
     axes = centred_axes(GLANCE_SHAPE, GLANCE_MM, rng.normal(0, 5, 3))
     part = image.covered(axes)

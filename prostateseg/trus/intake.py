@@ -57,7 +57,7 @@ def _refuse_other_modalities(scan: Scan, voxels: np.ndarray) -> None:
     modality = scan.series.header.get("Modality") if scan.series else None
     if modality in ("CT", "MR", "PT"):
         raise InputError(f"This series is {modality}, not ultrasound.")
-    sample = voxels[::2, ::4, ::4]
+    sample = voxels[::2, ::4, ::4].astype(np.float32)  # numpy 2.0 crashes on comparing bytes with -130
     fat, muscle = (np.mean((sample > low) & (sample < high)) for low, high in ((-130, -70), (20, 80)))
     if min(fat, muscle) > 0.01 and sample.max() > 200 and np.mean(sample > 300) < 0.2:
         raise InputError("This image has the Hounsfield values of a CT, not ultrasound. Use `prostateseg ct`.")

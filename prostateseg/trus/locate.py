@@ -24,6 +24,8 @@ NO_GLAND = (
 )
 _FINDER_STRIDE, _FINDER_SIDE = 8, 32
 _REACH_OF_CENTRE_MM = 35
+_REFITS, _WIDER = 2, 1.2
+_LONGEST_REACH = 1.2  # in radii, from the centre to an end; the window reaches 1.5
 _FEWEST_VOXELS = 1000  # a whole gland has about 17,000
 
 
@@ -73,13 +75,28 @@ def find_gland(
     return replace(best if rise_mm >= 0 else other, rise_mm=abs(rise_mm), rival=rival)
 
 
-def estimate_gland(upright: Block, place: Place, model: Model, keep_centre: bool = False) -> Estimate:
-    """Fit the window to the gland, then average the outliner's opinions of it and of its mirror image."""
+def estimate_gland(upright: Block, place: Place, model: Model, centre_mm: np.ndarray | None = None) -> Estimate:
+    """Fit the window to the gland, then average the outliner's opinions of it and of a wider, mirrored view."""
     weights = _weights(model, "outliner")
-    first = _outlined(upright, place, weights, [()])
-    fitted = Place.of(Block(first.filled(largest_piece(first.log_odds > 0), "constant"), place.axes_mm()))
-    place = Place(place.centre_mm if keep_centre else fitted.centre_mm, fitted.radius_mm)
-    return _outlined(upright, place, weights, [(), (2,)])
+
+    def outlined(place: Place) -> Estimate:
+        return _outlined(upright, place if centre_mm is None else replace(place, centre_mm=centre_mm), weights)
+
+    close = outlined(place)
+    for _ in range(_REFITS):
+        close = outlined(_refitted(close))
+    place = close.place
+    wide = _outlined(upright, replace(place, radius_mm=_WIDER * place.radius_mm), weights, mirror=(2,))
+    second_opinion = Block(wide.filled(wide.log_odds), wide.place.axes_mm()).at(place.axes_mm()).values[close.part]
+    return replace(close, log_odds=(close.log_odds + second_opinion) / 2)
+
+
+def _refitted(estimate: Estimate) -> Place:
+    """Centred on the estimate and scaled to it, and larger where a long gland needs the room."""
+    gland = Block(estimate.filled(largest_piece(estimate.log_odds > 0), "constant"), estimate.place.axes_mm())
+    place = Place.of(gland)
+    reach_mm = np.abs(gland.axes_mm[0][gland.values.any(axis=(1, 2))] - place.centre_mm[0]).max()
+    return replace(place, radius_mm=max(place.radius_mm, float(reach_mm) / _LONGEST_REACH))
 
 
 def _weights(model: Model, network: str) -> dict[str, np.ndarray]:
@@ -114,18 +131,16 @@ def _sighting(
     halves *= largest_piece(chances >= 0.3 * chances.max())
     apex, base, gland = map(glance.holding, (*halves, halves.sum(axis=0)))
     place = Place.of(gland.holding(gland.values / max(gland.values.max(), 1e-30)))
-    place = place if centre_mm is None else replace(place, centre_mm=centre_mm)
     return Sighting(orientation, place, gland, base.centroid_mm()[0] - apex.centroid_mm()[0])
 
 
 def _outlined(
-    upright: Block, place: Place, weights: Mapping[str, np.ndarray], mirrors: list[tuple[int, ...]]
+    upright: Block, place: Place, weights: Mapping[str, np.ndarray], mirror: tuple[int, ...] = ()
 ) -> Estimate:
     axes_mm = place.axes_mm()
     part = upright.covered(axes_mm)
     image = upright.at([axis[span] for axis, span in zip(axes_mm, part, strict=True)]).values
-    channels = window_channels(image, part)
-    scores = np.mean([np.flip(class_scores(weights, np.flip(channels, axes)), axes)[part] for axes in mirrors], axis=0)
+    scores = np.flip(class_scores(weights, np.flip(window_channels(image, part), mirror)), mirror)[part]
     log_odds = scores[..., 1] - scores[..., 0]
     if np.count_nonzero(log_odds > 0) < _FEWEST_VOXELS:
         raise InputError(NO_GLAND)

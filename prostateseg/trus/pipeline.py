@@ -40,7 +40,17 @@ def contour(
     progress: Progress = silent,
 ) -> Result:
     """`axes`, such as "LPS", says where the image's i, j and k point. `centre_mm` is a point mid-gland."""
-    grid, given = Grid.of(scan.image), Orientation.parse(axes) if axes else None
+    from threadpoolctl import threadpool_limits
+
+    # The products are small and run in threads of our own. BLAS's threads would only fight them, fivefold on a busy PC.
+    with threadpool_limits(1, "blas"):
+        return _contour(scan, model, svm, Orientation.parse(axes) if axes else None, centre_mm, progress)
+
+
+def _contour(
+    scan: Scan, model: Model, svm: bool, given: Orientation | None, centre_mm: ArrayLike | None, progress: Progress
+) -> Result:
+    grid = Grid.of(scan.image)
     progress("Finding the gland", 0.05)
     scanned = echoes(scan)
     click_mm = None if centre_mm is None else _from_middle_mm(centre_mm, grid, scanned)
@@ -50,7 +60,8 @@ def contour(
             pool.submit(import_module, "sklearn.svm")  # which takes as long as finding the gland
         sighting = find_gland(scanned, model, given, click_mm)
         orientation = sighting.orientation
-        estimate = estimate_gland(orientation.upright(scanned), sighting.place, model, click_mm is not None)
+        click_mm = None if click_mm is None else orientation.upright_point(click_mm)
+        estimate = estimate_gland(orientation.upright(scanned), sighting.place, model, click_mm)
         patient = Case.of(estimate)
 
         progress("Registering the atlas", 0.35)

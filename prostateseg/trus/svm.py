@@ -17,8 +17,9 @@ _BAND = 3.5  # on either side of the fused border
 _SAMPLES, _SAMPLES_PER_SVM = 9000, 450
 # A subvolume is a cone from the gland's centre that overlaps its neighbours. It learns from a slightly wider one.
 _VOTING_COSINE, _LEARNING_COSINE = 0.88, 0.85
-_TEXTURE_WEIGHT, _BRIGHTNESS_WEIGHT, _OUTLINER_WEIGHT = 0.55, 0.14, 0.32  # in the kernel, per standard deviation
-_VOXELS_PER_VOTE = 2.0
+_TEXTURE_WEIGHT, _BRIGHTNESS_WEIGHT, _OUTLINER_WEIGHT = 0.55, 0.25, 0.32  # in the kernel, per standard deviation
+_SVM_SHARE = 0.75  # of the result; the fused atlas has the rest
+_VOXELS_PER_VOTE = 2.0  # a vote of 1 is about this far inside the border
 _SURE_VOTE = 1.5  # taken for the voxels outside the band
 
 
@@ -51,7 +52,7 @@ def settle_border(cases: list[Case], patient: Case, fused: np.ndarray, pool: Exe
 
     blended = -_SURE_VOTE * np.sign(fused)
     blended[band] = sum(pool.map(vote, range(SUBVOLUMES))) / shares.sum(axis=0)
-    return (fused - _VOXELS_PER_VOTE * blended) / 2  # the votes about double the slope
+    return (1 - _SVM_SHARE) * fused - _SVM_SHARE * _VOXELS_PER_VOTE * blended
 
 
 def _features(case: Case, voxels: np.ndarray) -> np.ndarray:

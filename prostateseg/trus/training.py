@@ -32,6 +32,7 @@ def make_record(scan: Scan, masks: dict[str, sitk.Image], model: Model) -> Recor
 
     sighting = find_gland(scanned, model, centre_mm=drawn.centroid_mm())
     upright = sighting.orientation.upright
+    # The outliner gets no hint from the contour, so that it errs here as it will on a new patient.
     estimate = estimate_gland(upright(scanned), sighting.place, model)
     case, gland = Case.of(estimate), upright(drawn).at(estimate.place.axes_mm()).values > 0.5
     if dice(gland[estimate.part], estimate.log_odds > 0) < _LEAST_OVERLAP:
