@@ -137,7 +137,7 @@ def per_case(groups):
         for cases in groups:
             rows = {c.name: scored(c, **settings) | {"no_svm": scored(c, svm=False, **settings)["dice"]} for c in cases}
             if len(rows) > 1:
-                rows["**Mean** (of sizes)"] = {k: np.mean([abs(r[k]) for r in rows.values()]) for k in columns}
+                rows["**Mean**"] = {k: np.mean([abs(r[k]) for r in rows.values()]) for k in columns}
             for name, scores in rows.items():
                 cells = (format(scores[key], style) for key, (_, style) in columns.items())
                 row(name + " (flagged)" * scores.get("flagged", False), *cells)
