@@ -4,12 +4,15 @@ The image is cut into blocks of a few voxels, and the network works on the grid 
 it. Each level down halves that grid. The last layer scores every voxel of each block.
 """
 
+import os
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 HALF = (2, 2, 2)
+_WORTH_A_THREAD = 1_000_000  # values
 
 
 def class_scores(weights: Mapping[str, np.ndarray], channels: np.ndarray) -> np.ndarray:
@@ -49,15 +52,25 @@ def class_scores(weights: Mapping[str, np.ndarray], channels: np.ndarray) -> np.
 def convolve(x: np.ndarray, kernel: np.ndarray) -> np.ndarray:
     """Correlate (z, y, x, in) with a (3, 3, 3, in, out) kernel, with zeros beyond the edge."""
     depth, height, width, count = x.shape
-    padded = np.pad(x, ((1, 1), (1, 1), (1, 1), (0, 0)))
+    padded = np.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
     # One product per slice gives its share of the three output slices that it touches.
     matrix = kernel.astype(np.float32).transpose(1, 2, 3, 0, 4).reshape(9 * count, -1)
-    out = np.zeros((depth + 2, height * width, kernel.shape[-1]), np.float32)
+    out = np.zeros((depth, height * width, kernel.shape[-1]), np.float32)
     patches = sliding_window_view(padded, (3, 3), axis=(1, 2)).transpose(0, 1, 2, 4, 5, 3)
-    for z in range(depth):
-        shares = (patches[z + 1].reshape(height * width, -1) @ matrix).reshape(height * width, 3, -1)
-        out[z : z + 3] += shares.transpose(1, 0, 2)[::-1]
-    return out[1:-1].reshape(depth, height, width, -1)
+
+    def fill(start: int, stop: int) -> None:
+        for z in range(max(start - 1, 0), min(stop + 1, depth)):
+            shares = (patches[z].reshape(height * width, -1) @ matrix).reshape(height * width, 3, -1)
+            for target in range(max(z - 1, start), min(z + 2, stop)):
+                out[target] += shares[:, z + 1 - target]
+
+    # Two halves side by side beat BLAS's own threads, but would fight them. Each sums in the order that one pass does.
+    if x.size > _WORTH_A_THREAD and os.environ.get("OPENBLAS_NUM_THREADS") == "1":
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(fill, (0, depth // 2), (depth // 2, depth)))
+    else:
+        fill(0, depth)
+    return out.reshape(depth, height, width, -1)
 
 
 def fold(x: np.ndarray, block: tuple[int, ...]) -> np.ndarray:

@@ -14,6 +14,15 @@ def test_convolution_matches_scipy():
     np.testing.assert_allclose(convolve(x, kernel), np.stack(expected, axis=-1), atol=1e-4)
 
 
+def test_two_threads_give_the_same_bits_as_one(monkeypatch):
+    rng = np.random.default_rng(0)
+    x, kernel = rng.normal(size=(9, 90, 90, 16)).astype("f"), rng.normal(size=(3, 3, 3, 16, 4))
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
+    in_halves = convolve(x, kernel)
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS")
+    np.testing.assert_array_equal(in_halves, convolve(x, kernel))
+
+
 def test_folding_gathers_each_block_and_unfolding_undoes_it():
     x = np.arange(2 * 4 * 7 * 3).reshape(2, 4, 7, 3)
     folded = fold(x, (1, 2, 3))

@@ -21,8 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that partial files are removed
     atexit.register(gc.freeze)  # the last garbage collection would take as long as reading a scan
     module, function = arguments.run
-    if getattr(arguments, "jobs", 1) != 1:  # the cases fill the cores, and matrix threads would fight them
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the engines have threads of their own; BLAS's stall a busy PC
     try:
         return getattr(import_module(f"prostateseg.cli.{module}"), function)(arguments)
     except KeyboardInterrupt:

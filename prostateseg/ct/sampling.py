@@ -47,7 +47,7 @@ def require_ct(scan: Scan) -> None:
     if modality != "CT":
         raise InputError(f"This series is {modality}, not CT. Choose the planning CT.")
     voxels = sitk.GetArrayViewFromImage(scan.image)
-    some = voxels[tuple(slice(None, None, max(1, n // 50)) for n in voxels.shape)]
+    some = voxels[tuple(slice(None, None, max(1, n // 50)) for n in voxels.shape)].astype(np.float32)
     # Any pelvis has fat and muscle, even one cropped so tightly that it has no air.
     fat, muscle = (np.mean((some > low) & (some < high)) for low, high in ((-160, -30), (10, 90)))
     if min(fat, muscle) < 0.002:

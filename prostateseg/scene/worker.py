@@ -59,4 +59,5 @@ def main(folder: Path) -> None:
 
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).parents[2])  # Slicer does not pass on its module paths
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as on the command line
     main(Path(sys.argv[1]))
