@@ -67,6 +67,14 @@ def test_an_oblique_grid_gives_the_same_anatomy(case, result):
     assert min(agreement(contour_ct(grid.image(grid.sample(case[0], -1000))).labels, result.labels).values()) > 0.88
 
 
+@pytest.mark.parametrize("decoy", [False, True], ids=["plain", "with more bone elsewhere"])
+def test_a_long_scan_gives_the_same_anatomy(case, result, decoy):
+    long = sitk.ZeroFluxNeumannPad(case[0], (0, 0, 30), (0, 0, 110))
+    if decoy:
+        long[50:200, 60:100, 195:215] = 600
+    assert min(agreement(contour_ct(long).labels, result.labels).values()) > 0.9
+
+
 def test_a_scan_that_ends_inside_organs_is_flagged(case):
     cut_off = {flag.structure for flag in contour_ct(cut_below_prostate(*case)[0]).flags if flag.code == "cut_off"}
     assert RECTUM.name in cut_off and BLADDER.name not in cut_off

@@ -4,6 +4,7 @@ The paper thresholds by 3-means and names the pieces by tracking them from slice
 contrast and scans that do not start at the thighs, so here a network does the naming.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 
@@ -23,6 +24,7 @@ from prostateseg.structures import COCCYX, FEMUR_LEFT, FEMUR_RIGHT, FEMURS, FRON
 _PELVIS = Grid.box((-180, -100, -130), (180, 135, 175), BONE_SPACING_MM)  # in the frame
 _HEAD_ML = (12, 160)
 _LEAST_PUBIS_ML = 5
+_SLAB_SLICES = 144
 _HIP_WIDTH_MM = (125, 235)
 _HALF_WIDTH_MM = 200.0  # no hip lies further than this from the middle of the body
 _USUAL_FLOOR_MM = -74.0
@@ -46,10 +48,14 @@ class Bones:
 
 def find_bones(image: sitk.Image, model: Model, centre_mm: np.ndarray | None = None) -> Bones:
     """`centre_mm`, a point in the gland, gives the frame where the bones do not."""
-    grid, hu = _body(image)
-    scores = tissues.scores(model.shared, "bones", tissues.bone_channels(hu))
-    parts = tissues.winners(scores) * ~np.isnan(hu)
-    heads_mm = _find_heads(parts, grid)
+    body, body_hu = _body(image)
+    for levels in _levels_to_search(body_hu):
+        grid, hu = body.crop((levels, *(slice(0, count) for count in body.shape[1:]))), body_hu[levels]
+        scores = tissues.scores(model.shared, "bones", tissues.bone_channels(hu))
+        parts = tissues.winners(scores) * ~np.isnan(hu)
+        heads_mm = _find_heads(parts, grid)
+        if len(heads_mm) == 2 and np.abs(grid.indices_zyx(_midline_mm(heads_mm))[0] - len(hu) / 2) < _SLAB_SLICES / 5:
+            break
     if len(heads_mm) == 2:
         frame = Frame.through(heads_mm[FEMUR_LEFT.name], heads_mm[FEMUR_RIGHT.name])
     elif centre_mm is not None and _pubis_ml(parts, grid, centre_mm - GLAND_CENTRE_MM) > _LEAST_PUBIS_ML:
@@ -92,6 +98,16 @@ def _body(image: sitk.Image) -> tuple[Grid, np.ndarray]:
     corners_mm[:, 0] = np.clip(corners_mm[:, 0], middle_mm[0] - _HALF_WIDTH_MM, middle_mm[0] + _HALF_WIDTH_MM)
     grid = Grid.box(corners_mm.min(axis=0), corners_mm.max(axis=0), BONE_SPACING_MM)
     return grid, grid.sample(coarse, outside=np.nan)
+
+
+def _levels_to_search(hu: np.ndarray) -> Iterator[slice]:
+    """In a long scan, first the slab with most bone where hips would be. It is a guess, so the whole scan comes next."""
+    if len(hu) > 1.3 * _SLAB_SLICES:
+        from_middle_mm = BONE_SPACING_MM * np.abs(np.arange(hu.shape[2]) - hu.shape[2] / 2)
+        bone = (hu[..., np.abs(from_middle_mm - HIP_OFFSET_MM) < 30] > 150).sum(axis=(1, 2))
+        start = max(int(ndimage.uniform_filter1d(bone, 15).argmax()) - _SLAB_SLICES // 2, 0)
+        yield slice(start, min(start + _SLAB_SLICES, len(hu)))
+    yield slice(0, len(hu))
 
 
 def _find_heads(parts: np.ndarray, grid: Grid) -> dict[str, np.ndarray]:
