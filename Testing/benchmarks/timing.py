@@ -82,6 +82,7 @@ LARGE = {
     "ct-body-panel": "host {here}/panel.py ct {ct_body}",
     "trus-paper-panel": "host {here}/panel.py trus {trus_paper}",
     "trus-train-200": "prostateseg build-atlas {trus_200} -o {work}/trus_atlas_200.npz --force",
+    "trus-with-15": f"prostateseg trus {TRUS} --atlas {{trus_atlas_15}} {LABELS}",
     "trus-with-200": f"prostateseg trus {TRUS} --atlas {{trus_atlas_200}} {LABELS}",
 }
 ROWS = USUAL | LARGE
@@ -116,7 +117,7 @@ TARGETS = [
     ("ct-train-185", "linear in the cases, within 20%", lambda f: 1.2 * 185 / 20 * f["ct-train-20"]),
     ("ct-train-185 MB", "3 GB", 3000),
     ("ct-add-1-to-185", "a twentieth of ct-train-185", lambda f: f["ct-train-185"] / 20),
-    ("trus-with-200", "flat in the cases: 1.5 × trus", lambda f: 1.5 * f["trus"]),
+    ("trus-with-200", "flat past the 15 cases that a run uses, within 30%", lambda f: 1.3 * f["trus-with-15"]),
 ]
 QUICK_S = 4  # a row that takes longer is run once
 

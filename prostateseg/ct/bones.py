@@ -101,7 +101,7 @@ def _body(image: sitk.Image) -> tuple[Grid, np.ndarray]:
 
 
 def _levels_to_search(hu: np.ndarray) -> Iterator[slice]:
-    """In a long scan, first the slab with most bone where hips would be. It is a guess, so the whole scan comes next."""
+    """In a long scan, first the slab with most bone where hips would be. That is a guess, so then the whole scan."""
     if len(hu) > 1.3 * _SLAB_SLICES:
         from_middle_mm = BONE_SPACING_MM * np.abs(np.arange(hu.shape[2]) - hu.shape[2] / 2)
         bone = (hu[..., np.abs(from_middle_mm - HIP_OFFSET_MM) < 30] > 150).sum(axis=(1, 2))
