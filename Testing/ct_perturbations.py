@@ -5,7 +5,7 @@ import SimpleITK as sitk
 from scipy import ndimage
 
 from prostateseg.grid import Grid, bounds
-from prostateseg.structures import FEMUR_LEFT, PROSTATE
+from prostateseg.structures import BLADDER, FEMUR_LEFT, PROSTATE, RECTUM
 
 
 def _resampled(image, labels, grid, transform):
@@ -62,6 +62,12 @@ def cut_below_prostate(image, labels):
     return image[:, :, first:], labels[:, :, first:]
 
 
+def with_contrast(image, labels):
+    hollow = np.isin(sitk.GetArrayViewFromImage(labels), (RECTUM.label, BLADDER.label))
+    lumen = ndimage.minimum_filter(hollow, (1, 5, 5))
+    return Grid.of(image).image(np.where(lumen, 600, sitk.GetArrayViewFromImage(image))), labels
+
+
 def metal_hip(image, labels):
     """The core of the left femur turned to metal, with streaks in its slices."""
     grid, hu = Grid.of(image), sitk.GetArrayFromImage(image).astype(np.float32)
@@ -90,5 +96,6 @@ PERTURBATIONS = {
     "1 mm slices": resliced(1),
     "5 mm slices": resliced(5),
     "cut below the prostate": cut_below_prostate,
+    "contrast in the rectum and bladder": with_contrast,
     "metal hip": metal_hip,
 }

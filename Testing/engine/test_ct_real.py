@@ -57,7 +57,9 @@ def test_the_bones_match_their_references(data, results, name):
         assert dice(np.isin(voxels(bones), [bone.label for bone in members]), reference) > floor, part
 
 
-@pytest.mark.parametrize("perturbation", ["pitched -10°", "12% smaller", "5 mm slices", "metal hip"])
+@pytest.mark.parametrize(
+    "perturbation", ["pitched -10°", "12% smaller", "5 mm slices", "contrast in the rectum and bladder", "metal hip"]
+)
 def test_results_hold_on_a_perturbed_scan(cases, results, perturbation):
     ct, truth = cases["pelvicref_005"]
     perturbed, moved_truth = PERTURBATIONS[perturbation](ct, truth)

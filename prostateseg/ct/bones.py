@@ -141,7 +141,7 @@ def _pubis_ml(parts: np.ndarray, grid: Grid, origin_mm: np.ndarray) -> float:
     """The pubis in front of a frame's origin, less any bone behind, where a header that swaps the two would put it."""
     front_mm, behind_mm = origin_mm + np.array([[(-55, -75, -65), (55, -5, 20)], [(-25, 5, -50), (25, 60, 15)]])
     misplaced_ml = _volume_ml(parts, grid, [Part.PUBIS, Part.HIP_BONE, Part.SACRUM], behind_mm)
-    return _volume_ml(parts, grid, [Part.PUBIS], front_mm) - misplaced_ml
+    return _volume_ml(parts, grid, [Part.PUBIS], front_mm) - misplaced_ml / 2  # half, as it may be rectal contrast
 
 
 def _volume_ml(parts: np.ndarray, grid: Grid, wanted: list[Part], corners_mm: np.ndarray) -> float:

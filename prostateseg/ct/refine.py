@@ -24,7 +24,8 @@ _PRIOR_BESIDE_METAL = 4  # times as much: streaks mislead the network more than 
 _SMOOTHING_MM = 2.0
 _END_MM, _END_DOUBT = 12.0, 0.4
 _BONE_HU = 200
-_BARRED = 100.0  # the logit against any organ in bone or outside the scan
+_AGAINST_BONE = 2.0  # a logit that the organ network can outvote, as the bone network may take contrast for bone
+_BARRED = 100.0  # the logit against any organ outside the scan
 _SURE = 5.0  # larger logits are clipped, so that smoothing treats both sides of a border alike
 
 
@@ -44,7 +45,7 @@ def refine_organs(model: Model, hu: np.ndarray, bones: Bones, fit: Fit, centre_m
     z, y, x = ORGAN_GRID.axes_mm()
     dense = np.nonzero(hu > _BONE_HU)
     at = bones.grid.indices_zyx(bones.frame.place(ORGAN_GRID).points_mm(np.transpose(dense)))
-    logits[0][dense] += _BARRED * (ndimage.map_coordinates(bones.labels, at.T, order=0) > 0)
+    logits[0][dense] += _AGAINST_BONE * (ndimage.map_coordinates(bones.labels, at.T, order=0) > 0)
     logits[0][np.isnan(hu)] += _BARRED
 
     # Confidence comes from the image alone, so that a click which the image contradicts is flagged.
