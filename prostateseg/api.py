@@ -153,7 +153,7 @@ def as_scan(
     if not isinstance(image, sitk.Image | Scan):
         raise InputError(f"The image must be a SimpleITK image, a Scan or a path, not {type(image).__name__}.")
     scan = image if isinstance(image, Scan) else scan_of(image)
-    return scan if spacing_mm is None else with_spacing(replace(scan, image=sitk.Image(scan.image)), spacing_mm)
+    return scan if spacing_mm is None else with_spacing(scan, spacing_mm)
 
 
 def as_model(model: ModelLike, modality: str) -> Model:

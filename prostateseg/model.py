@@ -20,5 +20,15 @@ class Model:
     site: tuple[Record, ...] = ()
     provenance: dict[str, Any] = field(default_factory=dict)  # plain JSON, with no patient's name or ID
 
+    @classmethod
+    def of_networks(cls, modality: str, networks: Mapping[str, Mapping[str, np.ndarray]]) -> Self:
+        """A model with these networks' weights, by network name, and no cases yet."""
+        shared = {f"{name}/{key}": array for name, weights in networks.items() for key, array in weights.items()}
+        return cls(modality, shared, ())
+
+    def network(self, name: str) -> dict[str, np.ndarray]:
+        prefix = f"{name}/"
+        return {key.removeprefix(prefix): self.shared[key] for key in self.shared if key.startswith(prefix)}
+
     def with_cases(self, records: Iterable[Record]) -> Self:
         return replace(self, site=(*self.site, *records))

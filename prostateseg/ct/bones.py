@@ -11,6 +11,7 @@ from itertools import product
 import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
+from scipy.special import softmax
 
 from prostateseg.ct import tissues
 from prostateseg.ct.frame import GLAND_CENTRE_MM, HIP_OFFSET_MM, Frame
@@ -51,7 +52,7 @@ def find_bones(image: sitk.Image, model: Model, centre_mm: np.ndarray | None = N
     body, body_hu = _body(image)
     for levels in _levels_to_search(body_hu):
         grid, hu = body.crop((levels, *(slice(0, count) for count in body.shape[1:]))), body_hu[levels]
-        scores = tissues.scores(model.shared, "bones", tissues.bone_channels(hu))
+        scores = tissues.scores(model, "bones", tissues.bone_channels(hu))
         parts = tissues.winners(scores) * ~np.isnan(hu)
         heads_mm = _find_heads(parts, grid)
         if len(heads_mm) == 2 and np.abs(grid.indices_zyx(_midline_mm(heads_mm))[0] - len(hu) / 2) < _SLAB_SLICES / 5:
@@ -66,7 +67,7 @@ def find_bones(image: sitk.Image, model: Model, centre_mm: np.ndarray | None = N
         raise InputError(_NO_PELVIS)
 
     window = grid.window(frame.place(_PELVIS).corners_mm())
-    grid, hu, p = grid.crop(window), hu[window], tissues.softmax(scores[:, *window])
+    grid, hu, p = grid.crop(window), hu[window], softmax(scores[:, *window], axis=0)
     p[1:] *= ~np.isnan(hu)
     left = frame.coordinate(grid, 0) > 0
     femur = p[Part.LEFT_HEAD] + p[Part.RIGHT_HEAD] + p[Part.FEMUR]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
+from scipy.special import softmax
 
 from prostateseg.ct import tissues
 from prostateseg.ct.bones import Bones
@@ -37,7 +38,7 @@ class Refinement:
 
 
 def refine_organs(model: Model, hu: np.ndarray, bones: Bones, fit: Fit, centre_mm: np.ndarray | None) -> Refinement:
-    logits = tissues.scores(model.shared, "organs", tissues.organ_channels(hu, ORGAN_GRID))
+    logits = tissues.scores(model, "organs", tissues.organ_channels(hu, ORGAN_GRID))
     trust = _PRIOR_BESIDE_METAL if any(len(implant_mm(bones, sign)) for sign in (1, -1)) else 1
     from_fit_mm = [distance_field(landmarks, ORGAN_GRID) for landmarks in fit.landmarks]
     for organ, distance_mm in zip(ORGANS, from_fit_mm, strict=True):
@@ -49,10 +50,10 @@ def refine_organs(model: Model, hu: np.ndarray, bones: Bones, fit: Fit, centre_m
     logits[0][np.isnan(hu)] += _BARRED
 
     # Confidence comes from the image alone, so that a click which the image contradicts is flagged.
-    p = unforced = tissues.softmax(logits)
+    p = unforced = softmax(logits, axis=0)
     if centre_mm is not None:
         _insist_on_gland(logits, np.sqrt(sum((a - float(c)) ** 2 for a, c in zip((x, y, z), centre_mm, strict=True))))
-        p = tissues.softmax(logits)
+        p = softmax(logits, axis=0)
     surfaces, confidence = {}, {}
     for organ in (PROSTATE, RECTUM, BLADDER):
         own = p[organ.label]

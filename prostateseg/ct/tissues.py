@@ -1,11 +1,11 @@
 """What the two CT networks are shown, and what they answer. Training and contouring both go through here."""
 
-from collections.abc import Mapping
 from enum import IntEnum
 
 import numpy as np
 
 from prostateseg.grid import Grid
+from prostateseg.model import Model
 from prostateseg.network import class_scores
 
 BONE_SPACING_MM = 3.0
@@ -38,22 +38,15 @@ def organ_channels(hu: np.ndarray, grid: Grid) -> np.ndarray:
     return np.stack([*_windows(hu, ((25, 35), (-20, 130), (0, 800))), *place], axis=-1)
 
 
-def scores(shared: Mapping[str, np.ndarray], network: str, channels: np.ndarray) -> np.ndarray:
+def scores(model: Model, network: str, channels: np.ndarray) -> np.ndarray:
     """The logits of the "bones" or "organs" network, classes first."""
-    prefix = f"{network}/"
-    weights = {key.removeprefix(prefix): shared[key] for key in shared if key.startswith(prefix)}
-    return np.moveaxis(class_scores(weights, channels), -1, 0)
+    return np.moveaxis(class_scores(model.network(network), channels), -1, 0)
 
 
 def _windows(hu: np.ndarray, levels_and_widths: tuple[tuple[int, int], ...]) -> list[np.ndarray]:
     seen = ~np.isnan(hu)
     known, weight = np.where(seen, hu, np.float32(0)), seen.astype(np.float32)
     return [*(np.tanh((known - level) / width) * weight for level, width in levels_and_widths), 1 - weight]
-
-
-def softmax(logits: np.ndarray) -> np.ndarray:
-    odds = np.exp(logits - logits.max(axis=0))
-    return odds / odds.sum(axis=0)
 
 
 def winners(values: np.ndarray) -> np.ndarray:

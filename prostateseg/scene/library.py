@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from prostateseg.errors import InputError
-from prostateseg.io.output import atomic, check_target
+from prostateseg.io.output import atomic, check_target, partial_beside
 from prostateseg.scene import segments, volumes
 from prostateseg.scene.job import Job
 from prostateseg.scene.review_state import state_of
@@ -58,8 +58,8 @@ def validate(cohort: dict[str, Any], output: str | Path, **callbacks: Any) -> Jo
 
 def _publish(source: Path, target: Path) -> Path:
     """Copy a folder whole or not at all."""
-    partial = target.with_name(f".partial-{target.name}")
+    partial = partial_beside(target)
     try:
-        return Path(shutil.copytree(source, partial, dirs_exist_ok=True)).rename(target)
+        return Path(shutil.copytree(source, partial)).rename(target)
     finally:
         shutil.rmtree(partial, ignore_errors=True)

@@ -29,11 +29,11 @@ def build(progress: Progress) -> Model:
 
 
 def with_shapes(networks: Mapping[str, Mapping[str, np.ndarray]], progress: Progress) -> Model:
-    shared = {f"{name}/{key}": array for name, weights in networks.items() for key, array in weights.items()}
+    model = Model.of_networks("ct", networks)
     records = []
     for n in range(SHAPE_PATIENTS):
         progress("Learning shapes", n / SHAPE_PATIENTS)
         image, labels = patient(_FIRST_SEED + n)
-        pelvis = find_pelvis(Scan(image), Model("ct", shared, ()))
+        pelvis = find_pelvis(Scan(image), model)
         records.append(shape_record(pelvis, masks_of(labels)))
-    return Model("ct", shared, tuple(records), provenance={"source": "simulated patients"})
+    return Model("ct", model.shared, tuple(records), provenance={"source": "simulated patients"})

@@ -77,7 +77,6 @@ class Skeleton:
     heads: tuple[np.ndarray, ...]
     others: np.ndarray
     metal: np.ndarray
-    sacrum_shift_mm: float  # backwards, from the standard
 
 
 def draw_skeleton(c: Canvas, deepest_organ_mm: float, implants: tuple[bool, bool]) -> Skeleton:
@@ -116,7 +115,7 @@ def draw_skeleton(c: Canvas, deepest_organ_mm: float, implants: tuple[bool, bool
         c.loft(c.sided(table, side, 0.9, bulk), sacrum)
     foramina = np.hypot(np.abs(c.x) - 18, (c.z + c.y / 2) % 27 - 13) - c.uniform(2, 5)
     sacrum = np.maximum(np.maximum(sacrum + 1.5 * bumps, -foramina), 1.5 - hips)
-    return Skeleton(hips, sacrum, tuple(femurs), tuple(heads), _other_bones(c, shift_mm / 2), metal, shift_mm)
+    return Skeleton(hips, sacrum, tuple(femurs), tuple(heads), _other_bones(c, shift_mm / 2), metal)
 
 
 def paint_skeleton(c: Canvas, skeleton: Skeleton) -> None:

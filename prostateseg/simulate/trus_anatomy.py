@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from prostateseg.simulate.ct_canvas import both, either
 from prostateseg.simulate.trus_noise import texture, waves
 
 Triple = tuple[float, float, float]
@@ -84,10 +85,10 @@ class Pelvis:
         if u() < 0.2:
             size = u(0.3, 0.5) * b
             lobe = ellipsoid_mm(self.x, self.y + u(0, 0.4) * b, self.z - 0.8 * c, (1.3 * size, size, size))
-            distance = -_rounded_maximum(-distance, -lobe, 5)
+            distance = either(distance, lobe, 5)
         # The rectum presses into it from behind, most at its middle.
         gap_mm = u(-1.2, 0.7) + u(0, 6) * (up - u(-0.2, 0.4)) ** 2
-        return _rounded_maximum(distance, gap_mm - self.past_wall_mm, u(2, 7))
+        return both(distance, gap_mm - self.past_wall_mm, u(2, 7))
 
     def _fat_and_fascia(self) -> np.ndarray:
         """Fat in sheets that wrap the gland loosely, and are brightest next to it."""
@@ -141,7 +142,7 @@ class Pelvis:
         u, (_, b, c) = self.rng.uniform, self.radii_mm
         radii = u(24, 48), u(14, 36), u(14, 36)
         y, z = self.y + b * u(0, 0.7) + radii[1] * u(0, 0.6), self.z - c * u(0.25, 0.9) - radii[2] * u(0.4, 0.9)
-        outer = _rounded_maximum(ellipsoid_mm(self.x, y, z, radii), -self.gland_mm - u(0, 2), 4)
+        outer = both(ellipsoid_mm(self.x, y, z, radii), -self.gland_mm - u(0, 2), 4)
         self._paint(within(outer, 2), u(0.15, 0.55) + u(0, 0.05) * self.sheets)
         if u() < 0.85:
             lumen = outer + u(1.5, 7)
@@ -216,8 +217,3 @@ class Pelvis:
             needles = ridge(np.sqrt(0.5 * x * x + y * y), 0.7) * implanted * within(-self.coarse - u(-0.5, 2))
             self.echo += u(0.3, 0.7) * needles
             self.loss_per_mm += u(0, 0.06) * needles
-
-
-def _rounded_maximum(a: np.ndarray, b: np.ndarray, radius_mm: float) -> np.ndarray:
-    """The intersection of two shapes, with its edge rounded off."""
-    return np.maximum(a, b) + np.maximum(radius_mm - np.abs(a - b), 0) ** 2 / (4 * radius_mm)

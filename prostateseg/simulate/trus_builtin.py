@@ -47,11 +47,10 @@ def train_outliner(patients: list[lessons.Patient], progress: Progress) -> dict[
 
 
 def with_cases(finder: Mapping[str, np.ndarray], outliner: Mapping[str, np.ndarray], progress: Progress) -> Model:
-    networks = {"finder": finder, "outliner": outliner}
-    shared = {f"{name}/{key}": array for name, weights in networks.items() for key, array in weights.items()}
+    model = Model.of_networks("trus", {"finder": finder, "outliner": outliner})
     records = []
     for n in range(ATLAS_PATIENTS):
         progress("Building the atlas", n / ATLAS_PATIENTS)
         image, labels = patient(_FIRST_SEED + NETWORK_PATIENTS + n, 0.8)
-        records.append(make_record(Scan(image), {PROSTATE.name: labels}, Model("trus", shared, ())))
-    return Model("trus", shared, tuple(records), provenance={"source": "simulated patients"})
+        records.append(make_record(Scan(image), {PROSTATE.name: labels}, model))
+    return Model("trus", model.shared, tuple(records), provenance={"source": "simulated patients"})

@@ -60,7 +60,7 @@ def find_gland(
     echoes: Block, model: Model, given: Orientation | None = None, centre_mm: np.ndarray | None = None
 ) -> Sighting:
     """The orientation in which the finder sees the most gland, near the centre if one is given."""
-    weights = _weights(model, "finder")
+    weights = model.network("finder")
     size = np.ceil(echoes.extent_mm / GLANCE_MM - 0.5).astype(int)
     glance = echoes.at(centred_axes(size, GLANCE_MM, echoes.middle_mm))
     if given:
@@ -77,7 +77,7 @@ def find_gland(
 
 def estimate_gland(upright: Block, place: Place, model: Model, centre_mm: np.ndarray | None = None) -> Estimate:
     """Fit the window to the gland, then average the outliner's opinions of it and of a wider, mirrored view."""
-    weights = _weights(model, "outliner")
+    weights = model.network("outliner")
 
     def outlined(place: Place) -> Estimate:
         return _outlined(upright, place if centre_mm is None else replace(place, centre_mm=centre_mm), weights)
@@ -97,11 +97,6 @@ def _refitted(estimate: Estimate) -> Place:
     place = Place.of(gland)
     reach_mm = np.abs(gland.axes_mm[0][gland.values.any(axis=(1, 2))] - place.centre_mm[0]).max()
     return replace(place, radius_mm=max(place.radius_mm, float(reach_mm) / _LONGEST_REACH))
-
-
-def _weights(model: Model, network: str) -> dict[str, np.ndarray]:
-    names = (name for name in model.shared if name.startswith(network))
-    return {name.removeprefix(f"{network}/"): model.shared[name] for name in names}
 
 
 def _by_brightness(glance: Block, orientation: Orientation, axes: list[int]) -> Orientation:
