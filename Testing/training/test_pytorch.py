@@ -21,7 +21,7 @@ from prostateseg.simulate import ct, trus
 from prostateseg.train import ct_builtin, ct_networks, trus_builtin, trus_networks
 from prostateseg.train import unet as unet_module
 from prostateseg.train.checkpoints import simulated
-from prostateseg.train.unet import UNet, train
+from prostateseg.train.unet import Minibatches, UNet, train
 from prostateseg.trus.pipeline import contour
 
 
@@ -44,7 +44,9 @@ def test_numpy_runs_what_pytorch_trained():
     torch.manual_seed(0)
     x = np.random.default_rng(0).normal(size=(1, 8, 24, 24, 4)).astype("f")
     unet, truth = UNet(4, 2, (1, 2, 2), (16, 16)), x[..., 0] > 0
-    train(unet, lambda: (x, np.stack([~truth, truth], axis=-1).astype("f")), steps=120, rate=0.02)
+    train(
+        unet, Minibatches(lambda _: (x[0], np.stack([~truth[0], truth[0]], axis=-1).astype("f"))), steps=120, rate=0.02
+    )
     scores, expected = class_scores(unet.weights(), x[0]), pytorch_scores(unet, x[0])
     np.testing.assert_allclose(scores, expected, atol=0.01 * np.abs(expected).max())  # weights are stored as float16
     assert np.mean(scores.argmax(axis=-1) == truth) > 0.9
@@ -69,7 +71,7 @@ def test_built_in_weights_load_into_pytorch_and_give_the_same_logits(modality):
     ],
 )
 def test_training_batches_are_finite_and_their_shares_add_up(sampler, network, examples):
-    inputs, shares = trus_networks.batches(sampler, network, examples, 12)()
+    inputs, shares = trus_networks.batches(sampler, network, examples, 12)[0]
     assert inputs.dtype == shares.dtype == np.float32
     assert np.isfinite(inputs).all()
     assert np.allclose(shares.sum(axis=-1), 1, atol=1e-4)

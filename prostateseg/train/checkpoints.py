@@ -1,6 +1,5 @@
 """What a long rebuild keeps on disk, so that it can be stopped and go on to the same result."""
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,23 +30,21 @@ def simulated(draw: Callable[[int], Example], count: int, file: Path | None, pro
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A file for the state of one network's training, which includes the generator behind its batches."""
+    """A file for the state of one network's training."""
 
     file: Path
-    rng: np.random.Generator
 
     def save(self, step: int, parts: Sequence[torch.nn.Module | torch.optim.Optimizer]) -> None:
         """Save the network and its optimisers as they are before this step."""
         states = [part.state_dict() for part in parts]
         with atomic(self.file, force=True) as temporary:
-            torch.save({"step": step, "parts": states, "rng": json.dumps(self.rng.bit_generator.state)}, temporary)
+            torch.save({"step": step, "parts": states}, temporary)
 
     def restore(self, parts: Sequence[torch.nn.Module | torch.optim.Optimizer]) -> int:
         """Put back what was saved, if anything was, and return the step to take next."""
         if not self.file.exists():
             return 0
-        saved = torch.load(self.file, weights_only=True)
+        saved = torch.load(self.file, "cpu", weights_only=True)
         for part, state in zip(parts, saved["parts"], strict=True):
             part.load_state_dict(state)
-        self.rng.bit_generator.state = json.loads(saved["rng"])
         return int(saved["step"])

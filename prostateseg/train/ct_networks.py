@@ -17,11 +17,11 @@ from prostateseg.simulate.ct.layout import Anatomy
 from prostateseg.simulate.ct.scanner import scanned
 from prostateseg.structures import BY_NAME, RECTUM
 from prostateseg.train.checkpoints import Checkpoint, Example
-from prostateseg.train.unet import Minibatch, trained
+from prostateseg.train.unet import Minibatches, Sample, trained
 
 _FEMALE_LABEL = 255  # in an example's labels, for the class that is no structure
 _ANATOMIES = (*[Anatomy.PROSTATE] * 7, Anatomy.PROSTATECTOMY, Anatomy.FEMALE)  # examples take them in turn
-_ABSENT_SLACK = 3000  # without it, the network learns never to draw a class that most patients lack
+ABSENT_SLACK = 3000  # without it, the network learns never to draw a class that most patients lack
 _ORGAN_WINDOWS = ((40, 80, 80), (40, 96, 64), (48, 96, 80))  # smaller ones are quicker, and mostly organ
 
 
@@ -50,52 +50,62 @@ def train_bones(
     network: Network, examples: list[Example], steps: int, progress: Progress, file: Path | None = None
 ) -> Network:
     """Return the bone network after training on these examples. `file` is for its checkpoints."""
-    rng, grid = np.random.default_rng(0), Grid.box((0, 0, 0), (1, 1, 1), network.spacing)
-    values = {name: part for part, name in enumerate(BONE_CLASSES)}
-
-    def next_batch() -> Minibatch:
-        hu, classes = _draw(rng, examples, network.classes, values)
-        middle = np.divide(hu.shape, 2)
-        hu, classes = _stretched(rng, (hu, classes), _window(rng, hu.shape, (48, 64, 96), middle), middle, 0.05)
-        seen = _cut_off(rng, scanned(hu, grid, rng), (0.3, 0.1, 0.2))
-        return bone_channels(network, seen)[None], _one_hot(classes * ~np.isnan(seen), len(network.classes))
-
-    checkpoint = Checkpoint(file, rng) if file else None
-    return trained(network, (2, 2, 2), (24, 48, 64, 96), next_batch, steps, progress, checkpoint=checkpoint)
+    minibatches = Minibatches(lambda rng: bone_sample(network, rng, examples[rng.integers(len(examples))]))
+    checkpoint = Checkpoint(file) if file else None
+    return trained(network, (2, 2, 2), (24, 48, 64, 96), minibatches, steps, progress, checkpoint=checkpoint)
 
 
 def train_organs(
     network: Network, examples: list[Example], steps: int, progress: Progress, file: Path | None = None
 ) -> Network:
     """Return the organ network after training. A new one gets a class for each soft structure in the examples."""
-    rng, whole = np.random.default_rng(0), organ_grid(network)
-    values = {name: structure.label for name, structure in BY_NAME.items() if name not in BONE_CLASSES}
-    values[FEMALE_ORGANS] = _FEMALE_LABEL
     if not network.weights:
-        drawn = [name for name, label in values.items() if any(label in labels for _, labels in examples)]
+        drawn = [name for name, label in organ_labels().items() if any(label in labels for _, labels in examples)]
         network = replace(network, classes=(BACKGROUND, *drawn))
-
-    def next_batch() -> Minibatch:
-        hu, classes = _draw(rng, examples, network.classes, values)
-        size = _ORGAN_WINDOWS[rng.integers(len(_ORGAN_WINDOWS))]
-        window = _window(rng, hu.shape, size, whole.indices_zyx((0, 12, -12)))
-        hu, classes = _stretched(rng, (hu, classes), window, whole.indices_zyx((0, 0, 0)), 0.04)
-        hu, classes = _sheared(rng, (hu, classes))
-        grid = whole.crop(window)
-        # A frame from real bones is only good to a few millimetres, so the network is told slightly wrong places.
-        grid = replace(grid, origin_mm=grid.origin_mm + rng.normal(0, [2, 4, 3]))
-        seen = _cut_off(rng, scanned(hu, grid, rng), (0.15, 0.02, 0.04))
-        return organ_channels(network, seen, grid)[None], _one_hot(classes * ~np.isnan(seen), len(network.classes))
-
-    checkpoint = Checkpoint(file, rng) if file else None
-    return trained(network, (1, 2, 2), (16, 48, 64, 96), next_batch, steps, progress, _ABSENT_SLACK, checkpoint)
+    minibatches = Minibatches(lambda rng: organ_sample(network, rng, examples[rng.integers(len(examples))]))
+    checkpoint = Checkpoint(file) if file else None
+    return trained(network, (1, 2, 2), (16, 48, 64, 96), minibatches, steps, progress, ABSENT_SLACK, checkpoint)
 
 
-def _draw(
-    rng: np.random.Generator, examples: list[Example], classes: tuple[str, ...], values: dict[str, int]
+def organ_labels() -> dict[str, int]:
+    """Return the value that each class of an organ network has in an example's labels."""
+    values = {name: structure.label for name, structure in BY_NAME.items() if name not in BONE_CLASSES}
+    return values | {FEMALE_ORGANS: _FEMALE_LABEL}
+
+
+def bone_sample(network: Network, rng: np.random.Generator, example: Example) -> Sample:
+    """Return a window of an example, as some scanner might show it, with each bone part's share of its voxels."""
+    values = {name: part for part, name in enumerate(BONE_CLASSES)}
+    hu, classes = _perhaps_mirrored(rng, example, network.classes, values)
+    middle, grid = np.divide(hu.shape, 2), Grid.box((0, 0, 0), (1, 1, 1), network.spacing)
+    hu, classes = _stretched(rng, (hu, classes), _window(rng, hu.shape, (48, 64, 96), middle), middle, 0.05)
+    seen = _cut_off(rng, scanned(hu, grid, rng), (0.3, 0.1, 0.2))
+    return bone_channels(network, seen), _one_hot(classes * ~np.isnan(seen), len(network.classes))
+
+
+def organ_sample(network: Network, rng: np.random.Generator, example: Example, harshness: float = 1) -> Sample:
+    """Return a window of an example, as some scanner might show it, with each organ's share of its voxels.
+
+    `harshness` scales the scanner's blur and noise, of which a real scan already has some.
+    """
+    whole = organ_grid(network)
+    hu, classes = _perhaps_mirrored(rng, example, network.classes, organ_labels())
+    size = _ORGAN_WINDOWS[rng.integers(len(_ORGAN_WINDOWS))]
+    window = _window(rng, hu.shape, size, whole.indices_zyx((0, 12, -12)))
+    hu, classes = _stretched(rng, (hu, classes), window, whole.indices_zyx((0, 0, 0)), 0.04)
+    hu, classes = _sheared(rng, (hu, classes))
+    grid = whole.crop(window)
+    # A frame from real bones is only good to a few millimetres, so the network is told slightly wrong places.
+    grid = replace(grid, origin_mm=grid.origin_mm + rng.normal(0, [2, 4, 3]))
+    seen = _cut_off(rng, scanned(hu, grid, rng, harshness), (0.15, 0.02, 0.04))
+    return organ_channels(network, seen, grid), _one_hot(classes * ~np.isnan(seen), len(network.classes))
+
+
+def _perhaps_mirrored(
+    rng: np.random.Generator, example: Example, classes: tuple[str, ...], values: dict[str, int]
 ) -> Example:
-    """Pick an example, mirror it half of the time, and turn its `values` into indices of `classes`."""
-    hu, labels = examples[rng.integers(len(examples))]
+    """Mirror an example half of the time, and turn its `values` into indices of `classes`."""
+    hu, labels = example
     names = classes[1:]
     if rng.random() < 0.5:
         hu, labels, names = hu[..., ::-1], labels[..., ::-1], tuple(map(_other_side, names))
@@ -151,4 +161,4 @@ def _cut_off(rng: np.random.Generator, hu: np.ndarray, chances_zyx: tuple[float,
 
 
 def _one_hot(classes: np.ndarray, count: int) -> np.ndarray:
-    return np.moveaxis(classes == np.arange(count, dtype=np.uint8).reshape(-1, 1, 1, 1), 0, -1)[None]
+    return np.moveaxis(classes == np.arange(count, dtype=np.uint8).reshape(-1, 1, 1, 1), 0, -1)

@@ -12,7 +12,7 @@ from prostateseg.model import Network
 from prostateseg.progress import Progress
 from prostateseg.simulate import trus
 from prostateseg.simulate.trus.noise import waves
-from prostateseg.train.unet import Minibatch, trained
+from prostateseg.train.unet import Minibatches, Sample, trained
 from prostateseg.trus.block import Block, centred_axes
 from prostateseg.trus.networks import Location, image_channels, window_channels
 
@@ -20,7 +20,6 @@ SPACING_MM = 1.1  # of an example
 _LOCALISATION_SHAPE = (32, 32, 40)
 
 Example = tuple[np.ndarray, np.ndarray]  # the upright image and each voxel's share of gland, both 0 to 255
-Sample = tuple[np.ndarray, np.ndarray]  # input channels and class shares
 Sampler = Callable[[Network, np.random.Generator, Example], Sample]
 
 
@@ -32,26 +31,19 @@ def example(seed: int) -> Example:
 
 def train_localisation(network: Network, examples: list[Example], steps: int, progress: Progress) -> Network:
     """Return the localisation network after training on these examples."""
-    next_batch = batches(localisation_sample, network, examples, size=4)
-    return trained(network, (2, 2, 2), (16, 32, 64), next_batch, steps, progress)
+    minibatches = batches(localisation_sample, network, examples, size=4)
+    return trained(network, (2, 2, 2), (16, 32, 64), minibatches, steps, progress)
 
 
 def train_segmentation(network: Network, examples: list[Example], steps: int, progress: Progress) -> Network:
     """Return the segmentation network after training on these examples."""
-    next_batch = batches(segmentation_sample, network, examples, size=2)
-    return trained(network, (2, 2, 2), (16, 32, 64, 96), next_batch, steps, progress)
+    minibatches = batches(segmentation_sample, network, examples, size=2)
+    return trained(network, (2, 2, 2), (16, 32, 64, 96), minibatches, steps, progress)
 
 
-def batches(sampler: Sampler, network: Network, examples: list[Example], size: int) -> Callable[[], Minibatch]:
-    """Return a function that gives the next of a seeded series of minibatches."""
-    rng = np.random.default_rng(0)
-
-    def next_batch() -> Minibatch:
-        samples = [sampler(network, rng, examples[n]) for n in rng.integers(len(examples), size=size)]
-        inputs, shares = zip(*samples, strict=True)
-        return np.stack(inputs), np.stack(shares)
-
-    return next_batch
+def batches(sampler: Sampler, network: Network, examples: list[Example], size: int) -> Minibatches:
+    """Return minibatches of samples from examples that are picked at random."""
+    return Minibatches(lambda rng: sampler(network, rng, examples[rng.integers(len(examples))]), size)
 
 
 def segmentation_sample(network: Network, rng: np.random.Generator, patient: Example) -> Sample:

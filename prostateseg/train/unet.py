@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Self
 
@@ -15,13 +15,26 @@ from prostateseg.network import HALF
 from prostateseg.progress import Progress, silent
 from prostateseg.train.checkpoints import Checkpoint
 
-# Inputs (case, z, y, x, channel), and each class's share of every voxel (case, z, y, x, class).
-Minibatch = tuple[np.ndarray, np.ndarray]
+# Inputs (z, y, x, channel), and each class's share of every voxel (z, y, x, class).
+Sample = tuple[np.ndarray, np.ndarray]
 
 # These are tuned.
 _RATE, _WARM_UP_STEPS, _WEIGHT_DECAY, _LARGEST_GRADIENT = 4e-3, 50, 0.03, 2.0
 _SHARE_ON_BATCH_STATISTICS = 0.6  # of the steps
 _STEPS_BETWEEN_CHECKPOINTS = 200
+
+
+@dataclass(frozen=True)
+class Minibatches:
+    """Each step's samples, stacked. They depend on the step alone, so that any process can draw them, in any order."""
+
+    sample: Callable[[np.random.Generator], Sample]
+    size: int = 1
+
+    def __getitem__(self, step: int) -> Sample:
+        rng = np.random.default_rng([step, 4])
+        inputs, shares = zip(*(self.sample(rng) for _ in range(self.size)), strict=True)
+        return np.stack(inputs), np.stack(shares)
 
 
 class UNet(nn.Module):
@@ -100,7 +113,7 @@ def trained(
     network: Network,
     block: tuple[int, ...],
     widths: Sequence[int],
-    next_batch: Callable[[], Minibatch],
+    minibatches: Minibatches,
     steps: int,
     progress: Progress = silent,
     absent_slack: float = 0,
@@ -108,27 +121,30 @@ def trained(
 ) -> Network:
     """Return the network after training from its own weights or, if it has none, from seeded ones of this size."""
     torch.manual_seed(0)
-    inputs = next_batch()[0].shape[-1]
+    inputs = minibatches[0][0].shape[-1]
     unet = UNet.load(network.weights) if network.weights else UNet(inputs, len(network.classes), block, widths)
-    train(unet, next_batch, steps, progress=progress, absent_slack=absent_slack, checkpoint=checkpoint)
+    train(unet, minibatches, steps, progress=progress, absent_slack=absent_slack, checkpoint=checkpoint)
     return replace(network, weights=unet.weights())
 
 
 def train(
     unet: UNet,
-    next_batch: Callable[[], Minibatch],
+    minibatches: Minibatches,
     steps: int,
     rate: float = _RATE,
     progress: Progress = silent,
     absent_slack: float = 0,
     checkpoint: Checkpoint | None = None,
+    workers: int = 0,
 ) -> None:
-    """Minimise cross-entropy plus soft Dice. Class 0 is the background.
+    """Minimise cross-entropy plus soft Dice, on a GPU if there is one. Class 0 is the background.
 
     `absent_slack` is how many voxels may be given to a class that is absent before half of its Dice is lost.
+    `workers` is how many other processes draw the minibatches.
     """
+    device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.set_flush_denormal(True)  # vanishing probabilities otherwise slow every product
-    unet.to(memory_format=torch.channels_last_3d)
+    unet.to(device, memory_format=torch.channels_last_3d)
     # Muon learns a convolution's kernel in fewer steps than Adam. It takes each as a matrix over the same memory.
     kernels = [p for name, p in unet.named_parameters() if p.ndim == 5 and not name.startswith(("down.0", "head"))]
     matrices = [_as_matrix(kernel.detach()) for kernel in kernels]
@@ -138,11 +154,13 @@ def train(
         torch.optim.AdamW(others, rate, weight_decay=0, fused=True),
     )
     switch = round(_SHARE_ON_BATCH_STATISTICS * steps)
-    for step in range(checkpoint.restore([unet, *optimisers]) if checkpoint else 0, steps):
+    to_do = range(checkpoint.restore([unet, *optimisers]) if checkpoint else 0, steps)
+    loader = torch.utils.data.DataLoader(minibatches, batch_size=None, sampler=to_do, num_workers=workers)
+    for step, minibatch in zip(to_do, loader, strict=True):
         # A batch of one is normalised by its own statistics, but users' scans by the mean ones: finish on those.
         unet.train(step < switch)
-        inputs, truth = map(torch.from_numpy, next_batch())
-        with torch.autocast("cpu", torch.bfloat16):
+        inputs, truth = (tensor.to(device) for tensor in minibatch)
+        with torch.autocast(device, torch.bfloat16):
             scores = unet(inputs.permute(0, 4, 1, 2, 3)).permute(0, 2, 3, 4, 1)
         # Every third voxel says nearly as much as all. Classes go first: sums over a short last axis are slow.
         scores, truth = (a.flatten(0, 3)[step % 3 :: 3].T.contiguous().float() for a in (scores, truth))
@@ -162,6 +180,7 @@ def train(
         if checkpoint and ((step + 1) % _STEPS_BETWEEN_CHECKPOINTS == 0 or step + 1 == steps):
             checkpoint.save(step + 1, [unet, *optimisers])
         progress(f"Training the network, loss {loss.item():.3f}", step / steps)
+    unet.cpu()
     torch.set_flush_denormal(False)  # it holds for numpy too
 
 
