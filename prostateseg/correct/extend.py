@@ -57,7 +57,7 @@ def _best_slide(section: np.ndarray, odds: np.ndarray, spacing_mm: np.ndarray) -
     """Return the small shift, in voxels, that puts a section on what is most like the organ."""
     reach = np.ceil(_SLIDE_PER_MM * spacing_mm[0] / spacing_mm[1:]).astype(int)
     padded = np.pad(odds, reach[:, None], constant_values=_LOG_ODDS_RANGE[0])
-    likeness = np.einsum("yxji,ji", sliding_window_view(padded, section.shape), section / max(section.sum(), 1))
+    likeness = np.einsum("yxji,ji->yx", sliding_window_view(padded, section.shape), section / max(section.sum(), 1))
     shifts = np.moveaxis(np.indices(likeness.shape), 0, -1) - reach
     likeness -= _COST_OF_SLIDING * (((shifts * spacing_mm[1:]) ** 2).sum(axis=-1) / spacing_mm[0] ** 2)
     return shifts.reshape(-1, 2)[likeness.argmax()]
