@@ -17,8 +17,8 @@ from prostateseg.grid import Grid, with_axes
 from prostateseg.masks import Mask
 from prostateseg.metrics import Contours, corners_mm, masks_of
 from prostateseg.modalities import MODALITIES
-from prostateseg.result import EXTERNAL, Result, Roi
-from prostateseg.structures import BONES, FEMUR_LEFT, FEMUR_RIGHT, PROSTATE, Structure
+from prostateseg.result import Result, Roi
+from prostateseg.structures import BONES, EXTERNAL, FEMUR_LEFT, FEMUR_RIGHT, PROSTATE, Structure
 
 X, Y, Z = 0, 1, 2
 # By the axis that a view looks along: its name, its horizontal and vertical axes, and its left and top edges.

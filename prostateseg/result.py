@@ -12,12 +12,11 @@ import SimpleITK as sitk
 from prostateseg.errors import InputError, Remedy, Wording, worded
 from prostateseg.grid import Grid, check_same_grid
 from prostateseg.masks import Mask, carried_over, cropped, painted
-from prostateseg.structures import BY_NAME, STRUCTURES, Colour, Structure
+from prostateseg.structures import BY_NAME, ORGAN, STRUCTURES, Colour, Structure
 
 Point = tuple[float, float, float]  # LPS
 
 GREY = (128, 128, 128)
-EXTERNAL, TARGETS = "EXTERNAL", ("GTV", "CTV", "PTV")  # among DICOM's interpreted types
 UNCLEAR_AXES = "unclear_axes"
 _FLAG_REMEDIES = {UNCLEAR_AXES: Remedy.AXES, "no_prostate": Remedy.CENTRE}
 _FLAG_REMEDIES |= dict.fromkeys(("default_spacing", "assumed_spacing", "unknown_spacing"), Remedy.SPACING)
@@ -105,7 +104,7 @@ class Roi:
     @classmethod
     def of_organ(cls, organ: Structure, mask: sitk.Image, **fields: Any) -> Self:
         """Return an organ under its TG-263 name and in its own colour."""
-        return cls(organ.name, mask, organ.colour, organ=organ, kind="ORGAN", **fields)
+        return cls(organ.name, mask, organ.colour, organ=organ, kind=ORGAN, **fields)
 
     @property
     def is_empty(self) -> bool:

@@ -9,6 +9,8 @@ from typing import Any
 
 Colour = tuple[int, int, int]  # red, green and blue, 0 to 255
 Code = tuple[str, str]  # a SNOMED CT identifier and its meaning
+ORGAN, PTV, EXTERNAL = "ORGAN", "PTV", "EXTERNAL"  # among DICOM's interpreted types, which are a structure's `kind`
+TARGETS = ("GTV", "CTV", PTV)
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,11 @@ def name_key(name: str) -> str:
     letters = "".join(c for c in unicodedata.normalize("NFKD", name.casefold()) if unicodedata.category(c) != "Mn")
     # A leading underscore stays: it is TG-263's mark for a structure that only serves the optimiser.
     return re.sub(r"(?!^_)[\s_\-.,()\[\]\u200b\ufeff]", "", letters)
+
+
+def kind_by_name(name: str) -> str:
+    """Return the type of target that a name begins with, as PTV_3625 does, or else that of an organ."""
+    return next((target for target in TARGETS if name.upper().startswith(target)), ORGAN)
 
 
 def _words(text: str) -> tuple[str, ...]:

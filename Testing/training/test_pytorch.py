@@ -104,7 +104,7 @@ def test_a_tiny_rebuild_of_the_atlas_contours_a_gland(tmp_path):
     # Two steps from nothing would find no gland to make a case of, so the networks start from the built-in ones.
     built_in = load_model(None, "trus")
     steps = {"localisation_steps": 2, "segmentation_steps": 2}
-    recipe = trus_builtin.Recipe(network_patients=1, atlas_patients=1, **built_in.networks, **steps)
+    recipe = trus_builtin.TrusRecipe(network_patients=1, atlas_patients=1, **built_in.networks, **steps)
     model = saved_and_loaded(trus_builtin.build(silent, recipe), tmp_path)
     assert all(model.networks[name].digest != network.digest for name, network in built_in.networks.items())
     image, truth = trus.patient(4, 1.2, end_fire=False)
@@ -120,7 +120,7 @@ def test_a_table_row_the_simulator_and_a_rebuild_add_a_ct_structure(tmp_path, mo
     monkeypatch.setitem(structures.BY_NAME, "Ball", replace(structures.BLADDER, label=99, name="Ball"))
     monkeypatch.setattr(ct, "paint_organs", with_a_ball)
     patients = {"bone_patients": 1, "organ_patients": 1, "shape_patients": 1}
-    recipe = ct_builtin.Recipe(bones=built_in.networks["bones"], bone_steps=2, organ_steps=2, **patients)
+    recipe = ct_builtin.CtRecipe(bones=built_in.networks["bones"], bone_steps=2, organ_steps=2, **patients)
     model = saved_and_loaded(ct_builtin.build(silent, recipe), tmp_path)
     assert model.structures == (*built_in.structures, "Ball")
     assert set(model.simulated[0]) == set(built_in.simulated[0])

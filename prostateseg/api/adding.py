@@ -9,9 +9,9 @@ from prostateseg.io.contours.names import Names
 from prostateseg.io.contours.rois import unused_name
 from prostateseg.io.formats import AnyPath
 from prostateseg.protocols.recipe import Stamp
-from prostateseg.result import EXTERNAL, Result, Roi
+from prostateseg.result import Result, Roi
 from prostateseg.scan import Scan
-from prostateseg.structures import name_key
+from prostateseg.structures import EXTERNAL, PTV, name_key
 
 _SUFFIX = "_auto"  # of a structure of ours whose name is taken
 
@@ -61,7 +61,7 @@ def _is_drawn(roi: Roi) -> bool:
 
 def _template(ours: Roi, theirs: list[Roi], names: Names) -> Roi | None:
     """Return the empty structure that is meant for one of ours: by type for the body, else by name, else by organ."""
-    fitting = [roi for roi in theirs if roi.original and roi.original.placed and not (ours.organ and roi.kind == "PTV")]
+    fitting = [roi for roi in theirs if roi.original and roi.original.placed and not (ours.organ and roi.kind == PTV)]
     same_type = [roi for roi in fitting if roi.kind == ours.kind == EXTERNAL]
     same_name = [roi for roi in fitting if name_key(roi.name) == name_key(ours.name)]
     same_organ = [roi for roi in fitting if ours.organ and names.structure(roi.name) == ours.organ]
@@ -73,8 +73,8 @@ def _in_template(ours: Roi, template: Roi) -> Roi:
     """Return our voxels under the template's name, colour, type, number and other attributes."""
     kind = EXTERNAL if ours.kind == EXTERNAL else template.kind or ours.kind
     description = template.description or ours.description
-    kept = {"name": template.name, "colour": template.colour, "attributes": template.attributes}
-    return replace(ours, kind=kind, description=description, original=template.original, **kept)  # type: ignore[arg-type]
+    named = replace(ours, name=template.name, colour=template.colour, kind=kind, description=description)
+    return replace(named, attributes=template.attributes, original=template.original)
 
 
 def _with_sources_renamed(roi: Roi, new_keys: dict[str, str]) -> Roi:

@@ -12,11 +12,11 @@ from prostateseg.modalities import CT
 from prostateseg.protocols.directions import voxel_steps_mm
 from prostateseg.protocols.external import body_mask, leaves_view
 from prostateseg.protocols.files import Protocol
-from prostateseg.protocols.recipe import EXTERNAL, Recipe, Stamp
+from prostateseg.protocols.recipe import Recipe, Stamp
 from prostateseg.protocols.steps import made
 from prostateseg.result import Algorithm, Flag, Result, Roi, State
 from prostateseg.scan import Scan
-from prostateseg.structures import PROSTATE
+from prostateseg.structures import EXTERNAL, PROSTATE
 
 LEFT_OUT, INCOMPLETE, CUT_OFF, EDITED = "left_out", "incomplete", "cut_off", "edited"
 _THEIRS = "was-"  # before the digest of a structure that has been edited since

@@ -3,7 +3,7 @@
 import numpy as np
 import SimpleITK as sitk
 
-from prostateseg.grid import Grid, bounds
+from prostateseg.grid import Grid, bounds, largest_piece
 from prostateseg.masks import Mask
 from prostateseg.protocols.margins import dilated, eroded
 
@@ -37,7 +37,7 @@ def body_mask(image: sitk.Image) -> Mask | None:
     starts = (z.start, rows.start + y.start, x.start)
     back = np.argsort(order)
     window = tuple(slice(int(starts[axis]), int(starts[axis] + body.shape[axis])) for axis in back)
-    return Mask.of(_largest_piece(body).transpose(back), window)
+    return Mask.of(largest_piece(body).transpose(back), window)
 
 
 def leaves_view(body: Mask, grid: Grid) -> bool:
@@ -75,7 +75,7 @@ def _rows_above_support(hu: np.ndarray, spacing_mm: np.ndarray) -> slice:
 
 def _near_body(solid: np.ndarray) -> np.ndarray:
     """Return the cells around the largest thick piece. Rails and bars that are joined to it thinly fall away."""
-    core = _largest_piece(eroded(_filled(solid), np.ones((3, 3, 3), bool)))
+    core = largest_piece(eroded(_filled(solid), np.ones((3, 3, 3), bool)))
     return dilated(core, np.ones((2 * _FRINGE_CELLS + 1,) * 3, bool))
 
 
@@ -93,22 +93,11 @@ def _disc(radius_mm: float, pixel_mm: np.ndarray) -> np.ndarray:
     return (np.hypot(y_mm, x_mm) <= radius_mm)[None]
 
 
-def _pieces(mask: np.ndarray) -> sitk.Image:
-    """Number a mask's face-connected pieces. ITK works on runs of voxels, which is quick for a body's large ones."""
-    return sitk.ConnectedComponent(sitk.GetImageFromArray(mask.view(np.uint8)))
-
-
-def _largest_piece(mask: np.ndarray) -> np.ndarray:
-    pieces = _pieces(mask)
-    numbers = sitk.GetArrayViewFromImage(pieces)
-    sizes = np.bincount(numbers[:, ::3, ::3].ravel(), minlength=2)
-    return numbers == 1 + sizes[1:].argmax()
-
-
 def _filled(body: np.ndarray) -> np.ndarray:
     """Return the body with the gas that each slice encloses."""
     air = np.pad(~body, ((0, 0), (1, 1), (1, 1)), constant_values=True)
     air = np.pad(air, ((0, 0), (1, 0), (0, 0)))  # a wall, so that the slices can be numbered as one tall picture
-    pieces = _pieces(air.reshape(-1, air.shape[2]))
+    picture = sitk.GetImageFromArray(air.reshape(-1, air.shape[2]).view(np.uint8))
+    pieces = sitk.ConnectedComponent(picture)  # which works on runs of pixels, and so is quick for large pieces
     numbers = sitk.GetArrayViewFromImage(pieces).reshape(air.shape)
     return numbers[:, 2:-1, 1:-1] != numbers[:, 1:2, :1]

@@ -12,8 +12,8 @@ from typing import Any
 from prostateseg.errors import InputError
 from prostateseg.io.formats import AnyPath, read_small
 from prostateseg.protocols import shipped_files
-from prostateseg.protocols.recipe import EXTERNAL, Recipe, Stamp, mistake, suggestion
-from prostateseg.structures import BY_NAME, structure_named
+from prostateseg.protocols.recipe import Recipe, Stamp, mistake, suggestion
+from prostateseg.structures import BY_NAME, EXTERNAL, structure_named
 
 _LIMIT_MB, _MOST_TABLES = 1, 50
 _LONGEST_NAME, _LONGEST_STAMP = 64, 960  # what DICOM's text fields hold, less room for the digests

@@ -9,12 +9,10 @@ from typing import Any, NamedTuple, Self
 from urllib.parse import quote, unquote
 
 from prostateseg.errors import InputError
-from prostateseg.structures import Colour
+from prostateseg.structures import EXTERNAL, Colour, kind_by_name
 
 SIDES = ("right", "left", "anterior", "posterior", "inferior", "superior")  # against and along x, y and z in LPS
-EXTERNAL = "EXTERNAL"
 LONGEST_MM = 50
-_TARGETS = ("GTV", "CTV", "PTV")
 _COLOURS = {  # by DICOM's RT ROI Interpreted Type
     "GTV": (255, 40, 40),
     "CTV": (255, 150, 0),
@@ -132,8 +130,7 @@ class _Table(NamedTuple):
     values: Mapping[str, Any]
 
     def kind(self) -> str:
-        name = self.name.upper()
-        usual = EXTERNAL if name == EXTERNAL else name[:3] if name.startswith(_TARGETS) else "ORGAN"
+        usual = EXTERNAL if self.name.upper() == EXTERNAL else kind_by_name(self.name)
         kind = str(self.values.get("type", usual)).upper()
         if kind not in _COLOURS:
             raise mistake(self.name, "type", f"{self.values['type']!r} is not one of {', '.join(_COLOURS)}.")

@@ -33,7 +33,7 @@ _FIRST_SEED = 1_000_000  # far from the patients of the demo and the tests
 
 
 @dataclass(frozen=True)
-class Recipe:
+class CtRecipe:
     """How much to simulate and train. A network that has weights already is trained further."""
 
     bones: Network = BONES
@@ -45,10 +45,10 @@ class Recipe:
     shape_patients: int = 120
 
 
-BUILT_IN = Recipe()
+BUILT_IN = CtRecipe()
 
 
-def build(progress: Progress, recipe: Recipe = BUILT_IN, checkpoints: Path | None = None) -> Model:
+def build(progress: Progress, recipe: CtRecipe = BUILT_IN, checkpoints: Path | None = None) -> Model:
     """Train both networks, and then learn the shapes of more patients in the frames that the bone network finds.
 
     With a folder for `checkpoints`, a build that was stopped goes on from what is in it.

@@ -23,7 +23,7 @@ _FIRST_SEED = 1_000_000  # far from the patients of the demo and the tests
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrusRecipe:
     """How much to simulate and train. A network that has weights already is trained further."""
 
     network_patients: int = 1600
@@ -34,10 +34,10 @@ class Recipe:
     atlas_patients: int = 20
 
 
-BUILT_IN = Recipe()
+BUILT_IN = TrusRecipe()
 
 
-def build(progress: Progress, recipe: Recipe = BUILT_IN) -> Model:
+def build(progress: Progress, recipe: TrusRecipe = BUILT_IN) -> Model:
     """Train both networks, and then make atlas cases of more patients."""
     examples = []
     for n in range(recipe.network_patients):

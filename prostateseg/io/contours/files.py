@@ -18,9 +18,9 @@ from prostateseg.io.scan_modality import modality_of
 from prostateseg.io.volumes import read_volume
 from prostateseg.masks import Mask
 from prostateseg.modalities import CT
-from prostateseg.result import TARGETS, Flag, Result, Roi
+from prostateseg.result import Flag, Result, Roi
 from prostateseg.scan import Scan
-from prostateseg.structures import BY_NAME, STRUCTURES, Structure
+from prostateseg.structures import BY_NAME, STRUCTURES, TARGETS, Structure
 
 _MOST_LISTED = 30
 

@@ -24,7 +24,7 @@ from prostateseg.io.formats import damaged
 from prostateseg.masks import EMPTY, PackedMask
 from prostateseg.result import GREY, Flag, Loss, Original, Roi, ScanKey
 from prostateseg.scan import Scan
-from prostateseg.structures import BY_NAME, STRUCTURES, Structure
+from prostateseg.structures import BY_NAME, PTV, STRUCTURES, Structure
 
 MAX_MB = 1000
 FLAG_LINE = re.compile(r"^\[(\w+) ?([^\]]+)?\] ?(.*?)\r?$", re.MULTILINE)
@@ -61,7 +61,7 @@ def read_rtstruct(path: Path, scan: Scan) -> ContourSet:
             # Where a structure set spans several frames of reference, only the scan's coordinates mean anything.
             placed = is_in_frame or not any(in_frame)
             load = partial(_read_roi, path, scan, (entry, shape, observation), own_note, organ, placed, is_ours)
-            is_ptv = observation.get("RTROIInterpretedType") == "PTV"
+            is_ptv = observation.get("RTROIInterpretedType") == PTV
             rois.append(StoredRoi(name, load, organ, is_ptv))
         lines = FLAG_LINE.findall(dataset.get("StructureSetDescription") or "") if is_ours else []
         flags = [Flag(code, message, structure or None) for code, structure, message in lines]

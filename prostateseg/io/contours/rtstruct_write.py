@@ -21,9 +21,9 @@ from prostateseg.io.contours.rtstruct_contours import cited_image, contours_of
 from prostateseg.io.contours.rtstruct_read import FLAG_LINE, contours_key
 from prostateseg.io.dicom.headers import MAKER, RTSTRUCT_CLASS
 from prostateseg.masks import Mask, PackedMask
-from prostateseg.result import EXTERNAL, TARGETS, Algorithm, Flag, Roi
+from prostateseg.result import Algorithm, Flag, Roi
 from prostateseg.scan import Scan, Series
-from prostateseg.structures import name_key
+from prostateseg.structures import EXTERNAL, kind_by_name, name_key
 
 _NOTICE = "Research software, not a medical device. Review every contour before use."
 _STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"
@@ -122,16 +122,11 @@ def _named_and_typed(rois: Sequence[Roi]) -> list[Roi]:
         name = _cut(re.sub(r"[\x00-\x1f]+", " ", roi.name).replace("\\", "/"), _LONG_STRING) or "Unnamed"
         if name != unused_name(name, (each.name for each in done)):
             name = unused_name(_cut(name, _LONG_STRING - 5), (each.name for each in (*done, *rois)))
-        kind = roi.kind or _kind_by_name(roi.name, any(each.kind == EXTERNAL for each in (*rois, *done)))
+        is_body = name_key(roi.name) in _BODY_NAMES and all(each.kind != EXTERNAL for each in (*rois, *done))
+        kind = roi.kind or (EXTERNAL if is_body else kind_by_name(roi.name))
         # Of DICOM's three terms, this one claims least about a structure whose making is unknown.
         done.append(replace(roi, name=name, kind=kind, algorithm=roi.algorithm or Algorithm.SEMIAUTOMATIC))
     return done
-
-
-def _kind_by_name(name: str, has_external: bool) -> str:
-    if name_key(name) in _BODY_NAMES and not has_external:
-        return EXTERNAL
-    return name[:3].upper() if name.upper().startswith(TARGETS) else "ORGAN"
 
 
 def _items(roi: Roi, number: int, scan: Scan, flags: Sequence[Flag]) -> tuple[Dataset, Dataset, Dataset]:

@@ -19,6 +19,7 @@ from prostateseg.io.volumes import Volume, write_volume
 from prostateseg.masks import Mask
 from prostateseg.result import Flag, Roi
 from prostateseg.scan import Scan
+from prostateseg.structures import PTV
 
 
 def write_segmentation(
@@ -90,7 +91,7 @@ def read_segmentation(path: Path, volume: Volume, scan: Scan) -> ContourSet:
             mask = _mask_of(volume.image, int(fields.get("Layer", number)), int(fields.get("LabelValue", 1)))
             red, green, blue = (round(255 * float(part)) for part in fields.get("Color", ".5 .5 .5").split())
             roi = roi_of_tags(fields["Name"], mask, tags, colour=(red, green, blue))
-            rois.append(StoredRoi(roi.name, partial(replace, roi), roi.organ, is_ptv=roi.kind == "PTV"))
+            rois.append(StoredRoi(roi.name, partial(replace, roi), roi.organ, is_ptv=roi.kind == PTV))
     except (ValueError, KeyError, TypeError, IndexError, AttributeError) as error:
         raise InputError(f"{path} is damaged: its list of segments cannot be read.") from error
     check_keys(path, keys, scan)

@@ -12,13 +12,13 @@ from prostateseg.masks import EMPTY, Mask
 from prostateseg.protocols.derive import EDITED, LEFT_OUT, derive
 from prostateseg.protocols.files import Protocol, parse_protocol
 from prostateseg.protocols.recipe import Stamp
-from prostateseg.result import EXTERNAL, Algorithm, Flag, Result, Roi
+from prostateseg.result import Algorithm, Flag, Result, Roi
 from prostateseg.scan import Scan
 from prostateseg.scene.nodes import links, results, segments, volumes
 from prostateseg.scene.nodes.contents import Contents, tags_of
 from prostateseg.scene.worker.stack import Stack
+from prostateseg.structures import EXTERNAL, PTV
 
-_PTV = "PTV"
 _FOLLOWS, _BY_HAND = "follows", "by hand"
 _SCAN_TAGS = (SERIES_TAG, VOXELS_TAG, AXES_TAG)
 
@@ -36,7 +36,7 @@ def show_while_chosen(segmentation: Any, chosen_id: str) -> None:
     with slicer.util.NodeModify(display):
         for segment_id, segment in segments.all_segments(segmentation).items():
             stamp = Stamp.of_text(segments.tag(segment, RECIPE_TAG))
-            if segment_id == chosen_id or (stamp and stamp.recipe.kind != _PTV):
+            if segment_id == chosen_id or (stamp and stamp.recipe.kind != PTV):
                 display.SetSegmentVisibility(segment_id, segment_id == chosen_id)
 
 
@@ -160,7 +160,7 @@ def _add_segment(segmentation: Any, roi: Roi, stack: Stack) -> str:
     display = segmentation.GetDisplayNode()
     with slicer.util.NodeModify(display):
         display.SetSegmentVisibility3D(segment_id, False)  # it would hide the organs inside it
-        display.SetSegmentVisibility(segment_id, roi.kind == _PTV)
+        display.SetSegmentVisibility(segment_id, roi.kind == PTV)
     return segment_id
 
 
