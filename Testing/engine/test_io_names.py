@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 from io_phantoms import labels, refusal
 
-from prostateseg.io.contours.names import Names, choose, mixed_definitions, read_names, suggests_another
+from prostateseg.io.contours.names import Names, choose, mixed_definitions, suggests_another
+from prostateseg.io.contours.names_file import read_names
 from prostateseg.io.contours.rois import Roi, StoredRoi
 from prostateseg.structures import PROSTATE, STRUCTURES, name_key, structure_named
 
@@ -90,7 +91,7 @@ def test_a_cohort_that_mixes_rectums_is_noticed():
     assert "'RettoAno' takes in the anal canal" in warning
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
 @pytest.mark.parametrize(("separator", "ending"), [(",", "\n"), (";", "\r\n"), ("\t", "\r\n"), (", ", "\r")])
 def test_a_names_file_as_spreadsheets_save_it(names_file, encoding, separator, ending):
     text = ending.join(separator.join(row) for row in [["Organ", "Name", "", "Colour"], *ROWS, [""] * 4])
@@ -98,23 +99,26 @@ def test_a_names_file_as_spreadsheets_save_it(names_file, encoding, separator, e
     assert read_names(names_file(mark + text.encode(encoding))) == CLINIC
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 @pytest.mark.parametrize(
-    "name", ["ü", "Äußere", "Tête", "tCdåA", "Vessie_évidée", "Prostata_n°2", "Blære_ø", "CTV–2", "µ_à_ñ"]
+    ("name", "code_page"),
+    [("Tête", "cp1252"), ("CTV–2", "cp1252"), ("Pęcherz_1", "cp1250"), ("Пузырь", "cp1251"), ("膀胱_1", "shift_jis")],
 )
-def test_the_shortest_file_with_one_accent_is_read_right(names_file, name, encoding):
-    for ending in ("", "\n"):
-        assert read_names(names_file(f"Bladder,{name}{ending}".encode(encoding))).aliases == {"Bladder": (name,)}
+def test_a_code_page_is_never_guessed(names_file, name, code_page):
+    assert read_names(names_file(f"Bladder,{name}")).aliases == {"Bladder": (name,)}
+    assert "CSV UTF-8" in refusal(read_names, names_file(f"Bladder,{name}".encode(code_page)))
+    assert read_names(names_file("Bladder,B1\r\n".encode(code_page))).aliases == {"Bladder": ("B1",)}
 
 
 @pytest.mark.parametrize(
     "text",
     [
-        'sep=;\nNames\n\nOrgano;Nome;Altro;Colore\nprostata;"CTV_Próstata";CTV 78;255,128,0\nvescica;Harnblase_außen',
-        "# agreed in May\n  PROSTATE , CTV_Próstata ,CTV\u00a078, 255, 128, 0\n\nbladder,Harnblase_außen\n",
-        "Prostate = CTV_Próstata; CTV 78; #ff8000\nBladder: Harnblase_außen",
-        'Names,Notes,Structure,RGB\n"CTV_Próstata, CTV 78","two\nlines",Prostate,FF8000\nHarnblase_außen,,Bladder,',
-        ",Organ,Name,R,G,B\n,Prostate,CTV_Próstata,255,128,0\n,Bladder,Harnblase_außen,,,\n,Prostate,CTV 78",
+        'sep=;\nOur names, May;;\n\nprostata;"CTV_Próstata";CTV 78;255,128,0\nvescica;Harnblase_außen',
+        "# Prostate; in May\n  PROSTATE , CTV_Próstata ,CTV\u00a078, 255, 128, 0\n\nbladder,Harnblase_außen\n",
+        "Names\nProstate = CTV_Próstata, CTV 78, #ff8000\nBladder = Harnblase_außen",
+        "Prostate: CTV_Próstata; CTV 78; 255 128 0\nBladder: Harnblase_außen",
+        'Names,Notes,Structure,Color\n"CTV_Próstata, CTV 78","two\nlines",Prostate,#FF8000\nHarnblase_außen,,Bladder,',
+        ",Organ,Name,B,G,R\n,Prostate,CTV_Próstata,0,128,255\n,Bladder,Harnblase_außen,,,\n,Prostate,CTV 78",
+        "Organ|Name 1|Name 2|Colour|||Notes\nProstate|CTV_Próstata|CTV 78|255|128|0|a|b\nBladder|Harnblase_außen",
     ],
 )
 def test_a_names_file_as_people_write_it(names_file, text):
@@ -131,8 +135,18 @@ def test_a_names_file_as_people_write_it(names_file, text):
         ("Prostate,Rectum\nprostata,retto", "line 1: 'Rectum' already names the Rectum"),
         ("Rectum,R1,#12345", "line 1: '#12345' is not a colour"),
         ("Rectum,R1,300 0 0", "not a colour"),
+        ("Rectum,R1,255128", "not a colour"),
+        ("Rectum,R1,#NAME?", "not a colour"),
+        ("Rectum,R1,#FF0000\nRectum,R2,#00FF00", "line 2: the Rectum has another colour"),
+        ("Urethra,U\nRectum,R1", "line 1: 'Urethra' is not an organ"),
+        ("Organo;Nome\nRectum;R1", "Begin any other line with #"),
+        ("Organ,Author,Name\nRectum,JS,R1", "line 1: 'Author' is not one of the headings"),
+        ("Prostate:CTV\nRectum,R1", "line 2: 'Rectum,R1' is not an organ"),
+        ('"Prostate,CTV"\nRectum,R1', "line 1: 'Prostate,CTV' is not an organ"),
+        ('Prostate,"CTV\nRectum,R1', "quotation mark"),
+        ('Organ,Notes\nProstate,"two\nlines"\nUrethra,', "line 4: 'Urethra'"),
         ("", "names no organ"),
-        (bytes(range(256)), "names"),
+        (bytes(range(256)), "CSV UTF-8"),
         (b"PK\x03\x04", "Save it as CSV"),
         ('{"Prostate": ["CTV"]}', "Save it as CSV"),
         pytest.param("x" * 1_000_001, "too large", id="oversized"),
@@ -143,7 +157,7 @@ def test_a_names_file_that_cannot_be_trusted_says_why(names_file, content, cause
 
 
 def test_the_name_comes_before_other_names_in_any_order_of_columns(tmp_path):
-    (tmp_path / "names.csv").write_text("Colour,Other name,Name,Organ\n#FF8000,CTV 78\0,CTV_p,Prostate\n")
+    (tmp_path / "names.csv").write_text("Colour,Other name,Name,Organ\n#FF8000,CTV 78,CTV_p,Prostate\n")
     assert read_names(tmp_path / "names.csv").aliases == {"Prostate": ("CTV_p", "CTV 78")}
 
 
@@ -165,7 +179,7 @@ def test_any_table_that_a_spreadsheet_writes_comes_back(names_file, seed):
     order, text = draw.sample(range(5), 5), io.StringIO()
     writer = csv.writer(text, delimiter=draw.choice(",;\t|"), quoting=draw.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]))
     writer.writerows([["Our names"], []][: draw.randint(0, 2)] + [[row[n] for n in order] for row in rows])
-    content = text.getvalue().encode(draw.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"]))
+    content = text.getvalue().encode(draw.choice(["utf-8", "utf-8-sig", "utf-16"]))
     assert read_names(names_file(content)) == Names(aliases, colours)
 
 

@@ -43,13 +43,18 @@ def test_a_protocol_is_read_as_written():
     assert wall.in_words() == "Rectum, within 12.5 mm of PTV_36.25, outer 3 mm, minus PTV_36.25 and Bladder"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
 @pytest.mark.parametrize("newline", ["\r\n", "\r"])
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
     path = tmp_path / "Klinik.toml.txt"
     path.write_bytes(TEXT.strip().replace("\n", newline).encode(encoding))
     protocol = read_protocol(path)
     assert protocol.recipes == parse_protocol(TEXT, "").recipes == parse_protocol(protocol.text, "").recipes
+
+
+def test_a_file_in_a_code_page_is_refused(tmp_path):
+    (tmp_path / "p.toml").write_bytes(TEXT.encode("cp1252"))
+    assert "Save As with the encoding UTF-8" in refusal(read_protocol, tmp_path / "p.toml")
 
 
 @pytest.mark.parametrize(
@@ -74,7 +79,6 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, newline)
         (PTV.replace("PTV", "PTV_36.25"), 'needs quotes, as in ["PTV_36.25"]'),
         (PTV.replace("PTV", "Prostata"), "[Prostata] is a name of the organ Prostate"),
         (PTV.replace("PTV", "P" * 65), "cannot be a name in DICOM"),
-        (PTV.replace("PTV", '"H\ufffdfte"'), "Save the file as UTF-8"),
         ("[External]\nmargin_mm = 3", "[External] margin_mm:"),
         ('[External]\n[Body]\ntype = "EXTERNAL"', "[Body] type: a structure set has only one"),
         ("margin_mm = 5\n" + PTV, "margin_mm is not a table"),

@@ -12,7 +12,8 @@ from prostateseg.errors import InputError
 from prostateseg.grid import Grid, check_same_grid
 from prostateseg.io.contours.belonging import check_keys, scan_key
 from prostateseg.io.contours.files import read_contours
-from prostateseg.io.contours.names import Names, read_names
+from prostateseg.io.contours.names import Names
+from prostateseg.io.contours.names_file import read_names
 from prostateseg.io.formats import AnyPath
 from prostateseg.io.images import read_scan, scan_of, with_spacing
 from prostateseg.io.models import load_model

@@ -4,7 +4,6 @@ import glob
 import json
 import os
 import stat
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -82,12 +81,15 @@ def read_small(path: Path, kind: str, limit_mb: int) -> bytes:
 
 
 def read_text(path: Path, kind: str) -> str:
-    """Return a small file's text, as an editor, a spreadsheet or a Windows shell has saved it."""
+    """Return a small file's text: UTF-8, or UTF-16 where the file says so. A code page could only be guessed."""
     content = read_small(path, kind, 1)
     try:
-        return content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError:  # Excel's plain CSV is in Windows's code page. A guess from so few letters goes wrong.
-        return content.decode("mbcs" if sys.platform == "win32" else "cp1252", "replace")
+        return content.decode(json.detect_encoding(content))  # which reads the byte order mark
+    except UnicodeDecodeError:
+        raise InputError(
+            f"{path} is not UTF-8 text, as {kind} must be. In Notepad, use Save As with the encoding UTF-8. "
+            "In Excel, use Save As with the type CSV UTF-8."
+        ) from None
 
 
 def is_dicom(path: Path) -> bool:

@@ -1,6 +1,5 @@
 """Reading a protocol: a TOML file in which each table makes one structure, from organs and earlier tables."""
 
-import json
 import os
 import re
 import tomllib
@@ -10,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from prostateseg.errors import InputError
-from prostateseg.io.formats import AnyPath, read_small
+from prostateseg.io.formats import AnyPath, read_text
 from prostateseg.protocols import shipped_files
 from prostateseg.protocols.recipe import Recipe, Stamp, mistake, suggestion
 from prostateseg.structures import BY_NAME, EXTERNAL, structure_named
 
-_LIMIT_MB, _MOST_TABLES = 1, 50
+_MOST_TABLES = 50
 _LONGEST_NAME, _LONGEST_STAMP = 64, 960  # what DICOM's text fields hold, less room for the digests
 
 
@@ -50,9 +49,7 @@ def read_protocol(source: AnyPath) -> Protocol:
     path = examples.get(os.fspath(source).casefold(), Path(source))
     if not path.suffix and not path.exists():
         raise InputError(f"{source} is neither a file nor one of the example protocols: {', '.join(examples)}.")
-    content = read_small(path, "a protocol", _LIMIT_MB)
-    # Letters of an old Windows code page do no harm in a comment. In a name they are refused below.
-    return parse_protocol(content.decode(json.detect_encoding(content), "replace"), path.stem)
+    return parse_protocol(read_text(path, "a protocol"), path.stem)
 
 
 def parse_protocol(text: str, name: str) -> Protocol:
@@ -101,8 +98,6 @@ def _recipes(tables: Mapping[str, Any]) -> dict[str, Recipe]:
 
 
 def _check_name(name: str, earlier: Mapping[str, Recipe]) -> None:
-    if "\N{REPLACEMENT CHARACTER}" in name:
-        raise InputError(f"[{name}] has a letter that cannot be read. Save the file as UTF-8.")
     if not (0 < len(name.encode()) <= _LONGEST_NAME and name.isprintable() and name == name.strip()) or "\\" in name:
         raise InputError(f"[{name[:80]}] cannot be a name in DICOM: use up to {_LONGEST_NAME} plain characters.")
     if organ := structure_named(name):
