@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from slicer.ScriptedLoadableModule import ScriptedLoadableModule
 
@@ -12,6 +12,9 @@ if (Path(__file__).resolve().parents[1] / "prostateseg" / "scene").is_dir():
 
 from prostateseg.errors import InputError
 from prostateseg.scene import logic, module
+
+if TYPE_CHECKING:
+    from prostateseg.cohort.settings import CtSettings
 
 
 class PelvicSeg(ScriptedLoadableModule):
@@ -29,11 +32,12 @@ class PelvicSegLogic(logic.ContourLogic):
         "show_bones": False,
     }
 
-    def engine_options(self, settings: dict[str, Any]) -> dict[str, Any]:
+    def engine_settings(self, settings: dict[str, Any]) -> "CtSettings":
+        from prostateseg.cohort.settings import CtSettings
         from prostateseg.io.model_description import structures_of
 
         unticked = [structures for key, structures in logic.STRUCTURE_SETTINGS.items() if not settings[key]]
-        without = [structure.name for structures in unticked for structure in structures]
+        without = tuple(structure.name for structures in unticked for structure in structures)
         offered = structures_of(self.modality, settings["model"])
         if set(offered) <= set(without):
             raise InputError("No structure is ticked. Tick at least one under Advanced.")
@@ -43,7 +47,7 @@ class PelvicSegLogic(logic.ContourLogic):
             from prostateseg.ct.shape_model import ORGANS
 
             asked = tuple(structure.name for structure in (*ORGANS, *logic.STRUCTURE_SETTINGS["femurs"]))
-        return {"structures": asked, "without": without, "refine": settings["refine"]}
+        return CtSettings(structures=asked, without=without, refine=settings["refine"])
 
 
 class PelvicSegWidget(module.ContourWidget):

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from slicer.ScriptedLoadableModule import ScriptedLoadableModule
 
@@ -13,6 +13,9 @@ if (Path(__file__).resolve().parents[1] / "prostateseg" / "scene").is_dir():
 
 from prostateseg.scene import logic, module, packages
 from prostateseg.scene.nodes import dicom_plugin
+
+if TYPE_CHECKING:
+    from prostateseg.cohort.settings import TrusSettings
 
 
 class TRUSAtlasSeg(ScriptedLoadableModule):
@@ -31,8 +34,10 @@ class TRUSAtlasSegLogic(logic.ContourLogic):
     def require_packages(self) -> None:
         packages.require(packages.SCIKIT_LEARN, "Contouring ultrasound")
 
-    def engine_options(self, settings: dict[str, Any]) -> dict[str, Any]:
-        return {"svm": settings["svm"], "axes": settings["axes"].strip().upper() or None}
+    def engine_settings(self, settings: dict[str, Any]) -> "TrusSettings":
+        from prostateseg.cohort.settings import TrusSettings
+
+        return TrusSettings(svm=settings["svm"], axes=settings["axes"].strip().upper() or None)
 
     def set_spacing(self, volume: Any, spacing_mm: Sequence[float]) -> None:
         """Give the volume its true voxel size, along its i, j and k axes."""

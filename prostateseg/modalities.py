@@ -11,7 +11,6 @@ class Modality:
     title: str
     dicom_code: str  # the Modality attribute of its series
     model_title: str
-    model_option: str  # the option that names its model
     display_window: tuple[int, int] | None  # width and level; None where grey levels have no fixed meaning
     trusts_geometry: bool  # whether files give the true voxel size and the patient's axes as a matter of course
     measures_gland: bool  # whether the prostate's width, height and length are stated beside its volume
@@ -22,7 +21,6 @@ CT = Modality(
     title="CT",
     dicom_code="CT",
     model_title="a CT model",
-    model_option="model",
     display_window=(400, 40),
     trusts_geometry=True,
     measures_gland=False,
@@ -32,7 +30,6 @@ TRUS = Modality(
     title="ultrasound",
     dicom_code="US",
     model_title="an ultrasound atlas",
-    model_option="atlas",
     display_window=None,
     trusts_geometry=False,
     measures_gland=True,

@@ -2,10 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
 
 Colour = tuple[int, int, int]  # red, green and blue, 0 to 255
 Code = tuple[str, str]  # a SNOMED CT identifier and its meaning
@@ -31,11 +29,9 @@ class Structure:
     paired: bool = False  # its left and right may be separate pieces
     is_bone: bool = False
 
-    def extent(self, model: Mapping[str, Any] | None) -> str:
-        """Say how far it reaches as a model draws it, given that model's summary; or nothing, without one."""
-        if not model:
-            return ""
-        return "Extent as the clinic's model draws it" if model["site_cases"] else self.definition
+    def extent(self, by_clinic: bool) -> str:
+        """Say how far it reaches, as the built-in model or a clinic's own draws it."""
+        return "Extent as the clinic's model draws it" if by_clinic else self.definition
 
     @property
     def terminology(self) -> str:

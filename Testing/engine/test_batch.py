@@ -1,5 +1,6 @@
 """Batches in real worker processes, which run the stand-in engine."""
 
+import json
 import os
 import re
 import shutil
@@ -130,6 +131,14 @@ def test_a_model_trained_again_on_the_same_cases_is_another_model(in_process):
     assert run("batch", "ct", "cohort", "-o", "out", "--model", "m.npz").out.count("another model") == 2
 
 
+def test_resuming_does_not_depend_on_a_reports_provenance(in_process):
+    succeeds("batch", "ct", "cohort", "-o", "out")
+    report = json.loads(Path("out/a.json").read_bytes())
+    report["provenance"] = {"versions": report["provenance"]["versions"]}  # which the summary quotes
+    Path("out/a.json").write_text(json.dumps(report))
+    assert "Already done: 2." in succeeds("batch", "ct", "cohort", "-o", "out")
+
+
 def test_a_protocol_is_followed_and_is_part_of_the_recipe(in_process):
     Path("p.toml").write_text('["=PTV"]\nfrom = ["Prostate"]\nmargin_mm = 5\n')
     command = ("batch", "ct", "cohort", "-o", "out", "--protocol", "p.toml")
@@ -154,6 +163,9 @@ def test_batches_of_0_1_0_resume_whole(in_process):
     assert "other settings" in run("batch", "ct", "cohort", "-o", "plain", "--no-refine").out
     Path("p.toml").write_text('[CTV]\nfrom = ["Prostate"]\n')
     assert "other settings" in run("batch", "ct", "cohort", "-o", "plain", "--protocol", "p.toml").out
+    old = prostateseg.load_model("clinic.npz", "ct")
+    save_model(replace(old, networks=dict(list(old.networks.items())[1:])), "clinic.npz", force=True)
+    assert "another model" in run("batch", "ct", "cohort", "-o", "options", *more.split()).out
     assert BatchRecipe.of(None, TrusSettings(svm=False, axes="LPS"), None, None).made("cfa60ce0917cdfd2e93cffde")
 
 

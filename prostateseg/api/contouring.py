@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
 
 from numpy.typing import ArrayLike
 
@@ -16,7 +15,7 @@ from prostateseg.api.inputs import (
     as_scan,
     structure_names,
 )
-from prostateseg.api.provenance import Clock, model_summary, stamped
+from prostateseg.api.provenance import Clock, stamped
 from prostateseg.errors import InputError
 from prostateseg.io.contours.belonging import scan_key
 from prostateseg.modalities import CT, TRUS
@@ -87,10 +86,12 @@ def contour_ct(
     asked = None if structures is None else structure_names(structures)
     model, scan = as_model(model, CT.key), as_scan(image, CT.key, series, spacing_mm)
     wanted = pipeline.choose_structures(scan, model, asked, left_out, refine)
-    settings: dict[str, Any] = {"structures": wanted, "refine": refine, "terms": terms}
-    settings["centre_mm"] = as_point(centre_mm, "centre")
-    result = pipeline.contour(scan, model, progress=clock, **settings)
-    return stamped(_finished(result, scan, model, protocol), scan, model, settings, clock, protocol)
+    centre = as_point(centre_mm, "centre")
+    result = pipeline.contour(
+        scan, model, structures=wanted, refine=refine, terms=terms, centre_mm=centre, progress=clock
+    )
+    record = {"structures": wanted, "refine": refine, "terms": terms, "centre_mm": centre}
+    return stamped(_finished(result, scan, model, protocol), scan, model, record, clock, protocol)
 
 
 def contour_trus(
@@ -148,11 +149,13 @@ def contour_trus(
 
     clock, protocol = Clock(progress), as_protocol(protocol)
     model, scan = as_model(atlas, TRUS.key), as_scan(image, TRUS.key, series, spacing_mm)
-    settings: dict[str, Any] = {"svm": svm, "axes": axes, "centre_mm": as_point(centre_mm, "centre")}
-    settings |= {"texture": texture, "network_only": network_only}
-    result = pipeline.contour(scan, model, progress=clock, **settings)
+    centre = as_point(centre_mm, "centre")
+    result = pipeline.contour(
+        scan, model, svm=svm, texture=texture, network_only=network_only, axes=axes, centre_mm=centre, progress=clock
+    )
     result.axes_given = bool(axes or scan.patient_axes)
-    return stamped(_finished(result, scan, model, protocol), scan, model, settings, clock, protocol)
+    record = {"svm": svm, "axes": axes, "centre_mm": centre, "texture": texture, "network_only": network_only}
+    return stamped(_finished(result, scan, model, protocol), scan, model, record, clock, protocol)
 
 
 def terms_without(left_out: Iterable[str]) -> tuple[str, ...]:
@@ -169,7 +172,7 @@ def terms_without(left_out: Iterable[str]) -> tuple[str, ...]:
 
 def _finished(result: Result, scan: Scan, model: Model, protocol: Protocol | None) -> Result:
     """Add to an engine's result the flags of the scan's geometry, the organs' extents, and derived structures."""
-    summary = model_summary(model)
-    rois = {name: replace(roi, description=BY_NAME[name].extent(summary)) for name, roi in result.organs.items()}
+    by_clinic = bool(model.site)
+    rois = {name: replace(roi, description=BY_NAME[name].extent(by_clinic)) for name, roi in result.organs.items()}
     flags = [*result.flags, *geometry_flags(scan, result)]
     return derive(replace(result, rois=rois, flags=flags, made_on=scan_key(scan)), scan, protocol)

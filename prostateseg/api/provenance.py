@@ -46,7 +46,7 @@ def stamped(
     versions |= {library.__name__: library.__version__ for library in (np, scipy, sitk)}
     result.provenance |= {
         "versions": versions,
-        "model": model_summary(model) if model else None,
+        "model": _model_summary(model) if model else None,
         "settings": settings | ({"protocol": protocol.name} if protocol else {}),
         "scan": {"size": scan.image.GetSize(), "spacing_mm": scan.image.GetSpacing()},
         "timings_s": clock.seconds(),
@@ -54,6 +54,6 @@ def stamped(
     return result
 
 
-def model_summary(model: Model) -> dict[str, Any]:
+def _model_summary(model: Model) -> dict[str, Any]:
     """Return which model this is, in a few fields."""
     return {"site_cases": len(model.site), "weights_id": model.weights_id} | model.provenance

@@ -1,7 +1,7 @@
 """A case's files in a batch's folder: which of them a batch wrote, and putting new ones there so that none is lost.
 
 Workers write only to a hidden staging folder. The batch, which holds the folder's lock, puts their files in place.
-A case's report says under `provenance.batch` what its files were made from, and a case with its labels is done.
+A case's report says under `batch` what its files were made from, and a case with its labels is done.
 """
 
 import json
@@ -10,9 +10,9 @@ import secrets
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,15 +25,15 @@ from prostateseg.grid import Grid
 from prostateseg.io.contours.names import Names
 from prostateseg.io.contours.rois import series_key
 from prostateseg.io.formats import LABEL_SUFFIXES
-from prostateseg.io.writing import atomic, locked, remove_abandoned
+from prostateseg.io.reports import report_json
+from prostateseg.io.writing import atomic, locked, remove_abandoned, write_bytes
 from prostateseg.result import Result
 from prostateseg.scan import POSITION_TOLERANCE_MM, Scan
 
 REPORT, PICTURE = ".json", ".png"
 LOCK = ".batch-lock"
 _STAGING_NAMES = ".staging-" + "[0-9a-f]" * 8
-# 0.1.0 did not list what it wrote. Any of these may be its labels, and none is known well enough to be deleted.
-_UNLISTED = dict.fromkeys((*LABEL_SUFFIXES, PICTURE), "")
+_OUTPUTS = (*LABEL_SUFFIXES, PICTURE)
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,15 @@ class Origin:
     scan: str  # the digest of its voxels
     outputs: Mapping[str, str]  # the digest of each file as it was written, by suffix
     series: str  # the key of its DICOM series, if it has one
-    box_mm: list[list[float]]  # its lowest and highest x, y and z. 0.1.0 recorded neither this nor the series
+    box_mm: list[list[float]]  # its lowest and highest x, y and z
+
+    @classmethod
+    def in_report(cls, report: Mapping[str, Any]) -> Self:
+        """Return what a report says, as this version or 0.1.0 wrote it."""
+        if "batch" in report:
+            return cls(**report["batch"])
+        # 0.1.0 listed no files. Any of these may be its labels, and none is known well enough to be deleted.
+        return cls(**report["provenance"]["batch"], outputs=dict.fromkeys(_OUTPUTS, ""), series="", box_mm=[])
 
     def is_of(self, scan: Scan) -> bool:
         """Tell whether the files suit a scan. Its voxels may be the same after its spacing or UIDs were mended."""
@@ -131,9 +139,9 @@ class BatchCase:
         if earlier and not self.plan.force and earlier.outputs.keys() - {PICTURE}:  # one more format of one result
             outputs = {**earlier.outputs, **outputs}
         origin = Origin(self.plan.recipe.key, stamp, scan_digest(scan.image), outputs, series_key(scan), _box_mm(scan))
-        result.provenance["batch"] = asdict(origin)
-        save(result, scan, report=self._staged(REPORT), force=True)
-        return Done(self.name + self.plan.suffix, json.loads(self._staged(REPORT).read_bytes()))
+        report = report_json(result, batch=asdict(origin))
+        write_bytes(self._staged(REPORT), report, force=True)
+        return Done(self.name + self.plan.suffix, json.loads(report))
 
     def publish(self, done: Done) -> None:
         """Put the staged files in place, in such an order that no stop leaves labels beside another run's report."""
@@ -147,7 +155,7 @@ class BatchCase:
             self._put(labels, self.plan.force)
         for suffix in last:
             self._put(suffix)
-        current = done.report["provenance"]["batch"]["outputs"]
+        current = done.report["batch"]["outputs"]
         for suffix, as_written in earlier.outputs.items() if earlier else ():
             if suffix not in current and fingerprint(self.path(suffix).read_bytes()) == as_written:
                 self.path(suffix).unlink()  # an outdated file that a batch wrote and nobody has edited
@@ -162,10 +170,9 @@ class BatchCase:
         """Return the report that a batch left, and its origin with only the outputs that are still there."""
         try:
             report = json.loads(self.path(REPORT).read_bytes())
-            recorded = report["provenance"]["batch"]
-            listed = dict(recorded.get("outputs", _UNLISTED))
-            outputs = {suffix: listed[suffix] for suffix in listed.keys() & _UNLISTED if self.path(suffix).exists()}
-            return report, Origin(**{"series": "", "box_mm": []} | recorded | {"outputs": outputs})
+            origin = Origin.in_report(report)
+            present = [suffix for suffix in _OUTPUTS if suffix in origin.outputs and self.path(suffix).exists()]
+            return report, replace(origin, outputs={suffix: origin.outputs[suffix] for suffix in present})
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
             return {}, None
 

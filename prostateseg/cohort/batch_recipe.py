@@ -11,6 +11,7 @@ from prostateseg.cohort.identity import fingerprint
 from prostateseg.cohort.settings import Settings
 from prostateseg.errors import InputError
 from prostateseg.io.images import read_scan
+from prostateseg.io.model_description import description_of
 from prostateseg.io.models import load_model
 from prostateseg.model import Model
 from prostateseg.protocols.files import Protocol
@@ -30,7 +31,7 @@ class BatchRecipe:
 
     model_path: Path | None
     model_identity: str
-    site_id: str | None
+    key_of_0_1_0: str | None  # None for a model that 0.1.0 cannot have had
     settings: Settings
     series: str | None
     spacing_mm: Sequence[float] | None
@@ -39,8 +40,11 @@ class BatchRecipe:
     @classmethod
     def of(cls, path: Path | None, settings: Settings, series: str | None, spacing_mm: Sequence[float] | None) -> Self:
         """Return the recipe with the model that is now in a file, or with the built-in one."""
-        model = load_model(path, settings.modality.key)
-        return cls(path, model.identity, model.provenance.get("site_id"), settings, series, spacing_mm)
+        identity, about = load_model(path, settings.modality.key).identity, description_of(settings.modality.key, path)
+        earlier_key = None
+        if path is None or "id_in_0_1_0" in about:
+            earlier_key = _key_of_0_1_0(about.get("id_in_0_1_0"), settings, series, spacing_mm)
+        return cls(path, identity, earlier_key, settings, series, spacing_mm)
 
     @property
     def key(self) -> str:
@@ -52,11 +56,8 @@ class BatchRecipe:
         return fingerprint(self.model_identity, _text(sorted(chosen.items())))
 
     def made(self, key: str) -> bool:
-        """Return whether results with this key are this recipe's. 0.1.0's keys know a model only by its `site_id`."""
-        modality, choices = self.settings.modality.key, asdict(self.settings)
-        reading = {"series": self.series, "spacing_mm": self.spacing_mm, "modality": modality}
-        arguments = {name: choices.get(name) for name in _ARGUMENTS_OF_0_1_0[modality]}
-        return key == self.key or (not self.protocol and key == fingerprint(_text([self.site_id, reading, arguments])))
+        """Tell whether results with this key are this recipe's."""
+        return key == self.key or (key == self.key_of_0_1_0 and not self.protocol)
 
     def read(self, source: Path) -> Scan:
         return read_scan(source, series=self.series, spacing_mm=self.spacing_mm, modality=self.settings.modality.key)
@@ -64,6 +65,16 @@ class BatchRecipe:
     def contour(self, scan: Scan) -> Result:
         model = _model(self.model_path, self.settings.modality.key, self.model_identity)
         return self.settings.contour(scan, model, self.protocol)
+
+
+def _key_of_0_1_0(
+    model_id: str | None, settings: Settings, series: str | None, spacing_mm: Sequence[float] | None
+) -> str:
+    """Return the key that 0.1.0 gave such results. It had no ID for the built-in model, so any version of that fits."""
+    modality, choices = settings.modality.key, asdict(settings)
+    reading = {"series": series, "spacing_mm": spacing_mm, "modality": modality}
+    arguments = {name: choices.get(name) for name in _ARGUMENTS_OF_0_1_0[modality]}
+    return fingerprint(_text([model_id, reading, arguments]))
 
 
 def _text(value: object) -> str:

@@ -1,13 +1,14 @@
-"""The choices with which every case of a cohort is contoured, for each modality."""
+"""The choices with which every case of a cohort, or the scan in a panel, is contoured, for each modality."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 from prostateseg import api
 from prostateseg.errors import InputError
 from prostateseg.modalities import CT, TRUS, Modality
 from prostateseg.model import Model
+from prostateseg.progress import Progress, silent
 from prostateseg.protocols.files import Protocol
 from prostateseg.result import Result
 from prostateseg.scan import Scan
@@ -28,7 +29,9 @@ class CtSettings:
     def __post_init__(self) -> None:
         api.terms_without(self.without_terms)  # refused once, and not for each case
 
-    def contour(self, scan: Scan, model: Model, protocol: Protocol | None = None) -> Result:
+    def contour(
+        self, scan: Scan, model: Model, protocol: Protocol | None = None, progress: Progress = silent
+    ) -> Result:
         return api.contour_ct(
             scan,
             model=model,
@@ -38,6 +41,7 @@ class CtSettings:
             without_terms=self.without_terms,
             centre_mm=self.centre_mm,
             protocol=protocol,
+            progress=progress,
         )
 
     def drawn(self, scan: Scan, model: Model) -> Sequence[str]:
@@ -72,8 +76,20 @@ class TrusSettings:
     texture: bool = True
     network_only: bool = False
 
-    def contour(self, scan: Scan, model: Model, protocol: Protocol | None = None) -> Result:
-        return api.contour_trus(scan, atlas=model, protocol=protocol, **asdict(self))
+    def contour(
+        self, scan: Scan, model: Model, protocol: Protocol | None = None, progress: Progress = silent
+    ) -> Result:
+        return api.contour_trus(
+            scan,
+            atlas=model,
+            svm=self.svm,
+            texture=self.texture,
+            network_only=self.network_only,
+            axes=self.axes,
+            centre_mm=self.centre_mm,
+            protocol=protocol,
+            progress=progress,
+        )
 
     def drawn(self, scan: Scan, model: Model) -> Sequence[str]:
         return model.structures

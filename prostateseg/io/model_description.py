@@ -52,10 +52,15 @@ _FORMAT_1_NETWORKS: dict[str, dict[str, dict[str, Any]]] = {
 
 def structures_of(modality: str, path: str | PathLike[str] | None = None) -> tuple[str, ...]:
     """Return the names of the structures that a model contours, without loading it. None is the built-in model."""
+    networks = description_of(modality, path)["networks"].values()
+    return tuple(name for name in BY_NAME if any(name in network["classes"] for network in networks))
+
+
+def description_of(modality: str, path: str | PathLike[str] | None) -> dict[str, Any]:
+    """Return what a model's file says of itself, without loading the model."""
     file = model_file(path, modality)
     with reading(file), zipfile.ZipFile(file) as archive:
-        networks = describe(archive, file, modality)["networks"].values()
-        return tuple(name for name in BY_NAME if any(name in network["classes"] for network in networks))
+        return describe(archive, file, modality)
 
 
 def model_file(path: str | PathLike[str] | None, modality: str) -> Path:
@@ -80,6 +85,7 @@ def describe(archive: zipfile.ZipFile, path: Path, modality: str) -> dict[str, A
         raise InputError(f"{path} is {given}, and {needed} is needed here.")
     if about["format_version"] == 1:
         about["networks"] = _FORMAT_1_NETWORKS[modality]
+        about["id_in_0_1_0"] = about["provenance"].get("site_id")  # by which its batches knew the model
     return about
 
 

@@ -2,14 +2,15 @@
 
 import json
 from dataclasses import asdict
+from typing import Any
 
 from prostateseg.result import Result
 
 FORMAT_VERSION = 1
 
 
-def report_json(result: Result) -> bytes:
-    """Return the file: all of a result but its images."""
+def report_json(result: Result, batch: dict[str, Any] | None = None) -> bytes:
+    """Return the file: all of a result but its images, and what a `batch` needs to know it again."""
     report = {
         "format_version": FORMAT_VERSION,
         "modality": result.modality,
@@ -22,5 +23,7 @@ def report_json(result: Result) -> bytes:
         "cut_off": result.cut_off,
         "provenance": result.provenance,
     }
+    if batch:
+        report["batch"] = batch
     text = json.dumps(report, indent=2, default=lambda value: value.tolist())  # numpy's numbers and arrays
     return f"{text}\n".encode()

@@ -3,20 +3,23 @@
 import json
 import pickle
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import qt
 import slicer
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleLogic
 
 from prostateseg.errors import InputError
-from prostateseg.modalities import MODALITIES
 from prostateseg.progress import Progress, silent
 from prostateseg.protocols.files import read_protocol
 from prostateseg.scene import packages
 from prostateseg.scene.job import Job
 from prostateseg.structures import FEMUR_LEFT, FEMUR_RIGHT, STRUCTURES, Structure
+
+if TYPE_CHECKING:
+    from prostateseg.cohort.settings import Settings
 
 # The setting that switches each structure on. The femurs share one.
 STRUCTURE_SETTINGS: dict[str, tuple[Structure, ...]] = {
@@ -31,8 +34,8 @@ class ContourLogic(ScriptedLoadableModuleLogic):
     DEFAULTS: ClassVar[dict[str, Any]]
     OF_EACH_SCAN: ClassVar[tuple[str, ...]] = ()  # the settings that must never pass to another patient
 
-    def engine_options(self, settings: dict[str, Any]) -> dict[str, Any]:
-        """Return the options of this modality's function in the API, all but its model."""
+    def engine_settings(self, settings: dict[str, Any]) -> "Settings":
+        """Return what the panel's settings mean for the engine."""
         raise NotImplementedError
 
     def require_packages(self) -> None:
@@ -97,9 +100,9 @@ class ContourLogic(ScriptedLoadableModuleLogic):
         voxels = volumes.voxels_of(volume)  # refuses what is not a scan, before anything is installed for it
         protocol = read_protocol(settings["protocol"]) if settings["protocol"] else None
         self.require_packages()
-        options = self.engine_options(settings) | {MODALITIES[self.modality].model_option: settings["model"]}
+        engine_settings = self.engine_settings(settings)
         if centre_ras is not None:
-            options["centre_mm"] = (volumes.FLIP * centre_ras).tolist()
+            engine_settings = replace(engine_settings, centre_mm=(volumes.FLIP * centre_ras).tolist())
         source, image_data = volumes.source_of(volume), volume.GetImageData()
         modified = image_data.GetMTime()
 
@@ -122,7 +125,12 @@ class ContourLogic(ScriptedLoadableModuleLogic):
             return segmentation
 
         model_name = Path(settings["model"]).name if settings["model"] else results.BUILT_IN
-        arguments = {"source": source, "modality": self.modality, "model_name": model_name, "options": options}
+        arguments = {
+            "source": source,
+            "model": settings["model"],
+            "model_name": model_name,
+            "settings": engine_settings,
+        }
         return Job("contour", arguments, collect, voxels=voxels, volume=volume, progress=progress, finished=finished)
 
     def export_rtstruct(self, segmentation: Any, path: str | Path, force: bool = False) -> None:

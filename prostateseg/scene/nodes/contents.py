@@ -48,6 +48,6 @@ class Contents:
         roi = replace(self._read[segment_id][1], colour=segments.colour_of(segment), organ=BY_NAME.get(key))
         if stamp := Stamp.of_text(roi.recipe):  # under any name, it is what its recipe makes
             roi = replace(roi, kind=stamp.recipe.kind)
-        if roi.organ and not roi.description and algorithm != Algorithm.MANUAL:  # format 1 had no tag for it
-            roi = replace(roi, description=roi.organ.extent(results.stored(segmentation).provenance.get("model")))
+        if roi.organ and not roi.description and algorithm != Algorithm.MANUAL:  # renamed, or of format 1
+            roi = replace(roi, description=results.stored(segmentation).extents.get(key, ""))
         return replace(roi, algorithm=algorithm, state=state_of(segmentation, segment_id))

@@ -122,9 +122,11 @@ def _with_ends_exchanged(flag: Flag) -> Flag:
 def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:
     """Format 1 had these facts in its provenance, its planes as nodes, and an option's name in one flag."""
     provenance = record["provenance"]
+    by_clinic = bool((provenance.get("model") or {}).get("site_cases"))
     return record | {
         "flags": [flag | {"message": flag["message"].replace("; --axes sets them", "")} for flag in record["flags"]],
-        "model_name": "a clinic's model" if (provenance.get("model") or {}).get("site_cases") else BUILT_IN,
+        "model_name": "a clinic's model" if by_clinic else BUILT_IN,
+        "extents": {name: organ.extent(by_clinic) for name, organ in BY_NAME.items()},
         "axes": provenance.get("axes"),
         "axes_given": bool(provenance.get("settings", {}).get("axes")),
         "cut_off": provenance.get("cut_off", []),

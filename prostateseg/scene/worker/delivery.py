@@ -36,6 +36,7 @@ class Stored:
     confidence: dict[str, float]
     provenance: dict[str, Any]
     model_name: str
+    extents: dict[str, str]  # by TG-263 name: how far each organ reaches, as that model draws it
     axes: str | None
     axes_given: bool
     cut_off: list[str]
@@ -59,9 +60,17 @@ class Delivery:
         masks = {name: stack.gather_mask(roi.mask) for name, roi in result.organs.items()}
         images = (result.uncertainty, result.bones)
         uncertainty, bones = (None if image is None else Placed.of(image, stack) for image in images)
-        planes = {plane.name: _corners_xyz(plane, stack.grid) for plane in result.planes}
-        orientation = result.axes, result.axes_given, result.cut_off
-        stored = Stored(result.flags, result.confidence, result.provenance, model_name, *orientation, planes)
+        stored = Stored(
+            flags=result.flags,
+            confidence=result.confidence,
+            provenance=result.provenance,
+            model_name=model_name,
+            extents={name: roi.description for name, roi in result.organs.items()},
+            axes=result.axes,
+            axes_given=result.axes_given,
+            cut_off=result.cut_off,
+            planes={plane.name: _corners_xyz(plane, stack.grid) for plane in result.planes},
+        )
         return cls(result.modality, masks, tags, uncertainty, bones, stored)
 
 

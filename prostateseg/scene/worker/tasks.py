@@ -6,11 +6,11 @@ Tasks write only into that folder, so that a cancelled one leaves nothing behind
 import pickle
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from prostateseg import api
+from prostateseg.cohort.settings import Settings
 from prostateseg.errors import InputError
 from prostateseg.io.contours.segment_tags import roi_tags, scan_tags
 from prostateseg.io.volumes import grey
@@ -24,11 +24,11 @@ from prostateseg.scene.worker.recorded import Source, scan_from
 
 
 def contour(
-    folder: Path, progress: Progress, *, source: Source, modality: str, model_name: str, options: dict[str, Any]
+    folder: Path, progress: Progress, *, source: Source, model: str | None, model_name: str, settings: Settings
 ) -> None:
-    """Contour the scan, and leave a Delivery in the folder. `options` are those of the API's function."""
-    scan = _scan(folder, source, modality)
-    result = getattr(api, f"contour_{modality}")(scan, progress=progress, **options)
+    """Contour the scan, and leave a Delivery in the folder."""
+    scan = _scan(folder, source, settings.modality.key)
+    result = settings.contour(scan, api.as_model(model, settings.modality.key), progress=progress)
     if source.stack.warped:
         message = "The scan is under a deforming transform. The contours follow it, but their volumes are approximate."
         result.flags.append(Flag("deformed", message))
