@@ -145,6 +145,8 @@ def test_a_names_file_as_people_write_it(names_file, text):
         ('"Prostate,CTV"\nRectum,R1', "line 1: 'Prostate,CTV' is not an organ"),
         ('Prostate,"CTV\nRectum,R1', "quotation mark"),
         ('Organ,Notes\nProstate,"two\nlines"\nUrethra,', "line 4: 'Urethra'"),
+        ("Prostate,CTV;#FF0000", "one separator"),
+        ("Prostate;CTV,,", "one separator"),
         ("", "names no organ"),
         (bytes(range(256)), "CSV UTF-8"),
         (b"PK\x03\x04", "Save it as CSV"),

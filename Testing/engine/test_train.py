@@ -59,7 +59,7 @@ def test_an_archive_is_used_as_it_lies(engine):
 def test_a_names_file_from_a_spreadsheet_settles_an_ambiguity():
     write_case(Path("a"), 1, {"prostaat": 1, "prostata": 3, "Darm_ü": 2})
     assert "several structures" in refuses("train-ct", "a", "-o", "m.npz")
-    Path("names.csv").write_bytes("Organ;Name\r\nProstate;prostata\r\nRectum;Darm_ü\r\n".encode("cp1252"))
+    Path("names.csv").write_bytes("Organ;Name\r\nProstate;prostata\r\nRectum;Darm_ü\r\n".encode("utf-8-sig"))
     assert line_of("a ", succeeds("train-ct", "a", "-o", "m.npz", "--names", "names.csv"))[2:4] == [
         "prostata",
         "Darm_ü",

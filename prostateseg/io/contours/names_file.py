@@ -14,19 +14,13 @@ from prostateseg.io.formats import AnyPath, read_text
 from prostateseg.structures import BY_NAME, Colour, Structure, name_key, structure_named
 
 _HEADINGS = ("Organ", "Name", "Names", "Other name", "Colour", "Red", "Green", "Blue", "Notes")
-_SPELLINGS = {
-    "structure": "Organ",
-    "othernames": "Other name",
-    "color": "Colour",
-    "r": "Red",
-    "g": "Green",
-    "b": "Blue",
-}
+_SPELLINGS = {"structure": "Organ", "color": "Colour", "r": "Red", "g": "Green", "b": "Blue"}
 _HEADING_OF = {name_key(heading): heading for heading in _HEADINGS} | _SPELLINGS
 _SEPARATOR = re.compile("[,;|\t=:]")
 _BEFORE_A_LIST = "=:"  # as in `Prostate = CTV, CTV 78`
 _COMMENT = re.compile(r"#(?![0-9a-fA-F]{6})")
 _MEANT_AS_COLOUR = re.compile(r"#.*|[\d ,;()]+")
+_RUN_TOGETHER = re.compile(r"#[0-9a-fA-F]{6}|[,;|]$")  # as when a spreadsheet has added cells with its own separator
 _FORM = f"Save it as CSV, with one of {', '.join(BY_NAME)} in each row, then the clinic's names for it."
 
 Cells = dict[str, list[str]]  # a row's filled cells, by heading
@@ -47,6 +41,8 @@ def read_names(path: AnyPath) -> Names:
             if _MEANT_AS_COLOUR.fullmatch(name):
                 colour_cells.append(name)
                 continue
+            if _RUN_TOGETHER.search(name):
+                raise InputError(f"{where}: {name!r} is several cells in one. Use one separator throughout.")
             owner = owners.setdefault(name_key(name), structure_named(name) or organ)
             if owner != organ:
                 raise InputError(f"{where}: {name!r} already names the {owner.name}.")
