@@ -1,7 +1,7 @@
 """What the engines have learned: a CT model or an ultrasound atlas."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self, TypeVar
@@ -15,6 +15,7 @@ from prostateseg.structures import BY_NAME
 Record = Mapping[str, np.ndarray]
 
 BACKGROUND = "background"  # the first class of every network
+TUNED = "tuned"  # the key of a site's fine-tuned network, which a model holds beside the one that it was tuned from
 _DIGEST_DIGITS = 12
 _Settings = TypeVar("_Settings")
 
@@ -37,6 +38,15 @@ class Network:
 
 
 @dataclass(frozen=True)
+class Example:
+    """A site's case as a network is fine-tuned on it. No model holds one."""
+
+    image: np.ndarray  # like the labels, as in a simulated example of that modality
+    labels: np.ndarray
+    agreement: dict[str, float]  # for each structure that is to be learned, the Dice of the untuned network's contour
+
+
+@dataclass(frozen=True)
 class Model:
     """A site's model is the built-in one plus its own records, so it stays whole when the built-in one changes."""
 
@@ -47,6 +57,9 @@ class Model:
     provenance: dict[str, Any] = field(default_factory=dict)  # plain JSON, with no patient's name or ID
     site_entries: tuple[dict[str, Any], ...] = ()  # likewise: how training recognises each site record's case
     method_version: int = 1  # the engine leaves out later versions' steps, so a commissioned model stays as it was
+    tuned_structures: tuple[str, ...] = ()  # those that the TUNED network draws
+    # By structure: the power to which a confidence is raised to predict this site's Dice. It is 1 where not given.
+    calibration: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def structures(self) -> tuple[str, ...]:
@@ -62,7 +75,11 @@ class Model:
     def identity(self) -> str:
         """A digest that changes with the networks or with any case. Working it out unpacks the whole model."""
         simulated, site = (list(map(_digest_of_arrays, records)) for records in (self.simulated, self.site))
-        return _digest([f"{self.weights_id} {simulated} {site}".encode()])
+        return _digest([" ".join([f"{self.weights_id} {simulated} {site}", *self.tuned_structures]).encode()])
+
+    def network_for(self, structure: str, untuned: str) -> Network:
+        """Return the network that draws a structure: the tuned one, or else the one with the key `untuned`."""
+        return self.networks[TUNED if structure in self.tuned_structures else untuned]
 
     def settings_among(self, versions: Mapping[int, _Settings]) -> _Settings:
         """Return, of an engine's settings for each version of its method, those that this model was made for."""
@@ -73,6 +90,13 @@ class Model:
     def with_cases(self, records: Iterable[Record]) -> Self:
         """Return the model with more of a site's cases."""
         return replace(self, site=(*self.site, *records))
+
+    def with_tuned(self, network: Network | None, structures: Sequence[str] = ()) -> Self:
+        """Return the model with this tuned network for these structures, or without any."""
+        networks = {key: its for key, its in self.networks.items() if key != TUNED}
+        if network is None or not structures:
+            return replace(self, networks=networks, tuned_structures=())
+        return replace(self, networks=networks | {TUNED: network}, tuned_structures=tuple(structures))
 
 
 def _digest_of_arrays(arrays: Mapping[str, np.ndarray]) -> str:

@@ -125,7 +125,7 @@ def test_a_table_row_the_simulator_and_a_rebuild_add_a_ct_structure(tmp_path, mo
     assert model.structures == (*built_in.structures, "Ball")
     assert set(model.simulated[0]) == set(built_in.simulated[0])
     organs = model.networks["organs"]
-    logits = organ_logits(model, np.zeros(organs.shape, np.float32))
+    logits = organ_logits(organs, np.zeros(organs.shape, np.float32))
     assert len(logits) == len(organs.classes) and np.isfinite(logits).all()
 
 

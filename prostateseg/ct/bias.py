@@ -39,7 +39,7 @@ def correct_bias(name: str, surface: Surface, model: Model) -> Surface | None:
     """Move a surface by the median bias, as far as the site's cases agree on it. Return None if nothing is left."""
     key = bias_key(name)
     biases = np.array([record[key] for record in model.site if key in record], np.float32)
-    if not len(biases):
+    if not len(biases) or name in model.tuned_structures:  # a tuned network has learned the bias itself
         return surface
     usual = np.median(biases, axis=0)  # a mean would thin a rectum wherever a few cases end it early
     squares = ((biases - usual) ** 2).sum(axis=0) + _SCATTER_WORTH_CASES * _SCATTER_MM**2

@@ -31,6 +31,7 @@ class BonePart(IntEnum):
 
 BONE_CLASSES = (BACKGROUND, FEMUR_LEFT.name, FEMUR_RIGHT.name, "femur", "hip", "pubis", "sacrum", "other bone")
 FEMALE_ORGANS = "uterus and vagina"  # a class of the organ network that is never drawn: it tells why a gland is absent
+UNKNOWN_LABEL = 254  # in an example's labels: the voxel may or may not belong to an organ that was not contoured
 
 
 def organ_grid(network: Network) -> Grid:
@@ -56,9 +57,8 @@ def bone_logits(model: Model, hu: np.ndarray) -> np.ndarray:
     return logits[[network.classes.index(name) for name in BONE_CLASSES]]
 
 
-def organ_logits(model: Model, hu: np.ndarray) -> np.ndarray:
-    """Return the logit of each of the organ network's classes, shaped (class, z, y, x), for voxels on its grid."""
-    network = model.networks["organs"]
+def organ_logits(network: Network, hu: np.ndarray) -> np.ndarray:
+    """Return the logit of each of an organ network's classes, shaped (class, z, y, x), for voxels on its grid."""
     return np.moveaxis(class_scores(network.weights, organ_channels(network, hu, organ_grid(network))), -1, 0)
 
 

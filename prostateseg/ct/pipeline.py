@@ -16,7 +16,7 @@ from prostateseg.ct.pelvis import find_pelvis
 from prostateseg.ct.planes import in_patient
 from prostateseg.ct.settings import settings_of
 from prostateseg.ct.shape_model import ORGANS
-from prostateseg.ct.soft_organs import expected_dice, segment_organs
+from prostateseg.ct.soft_organs import expected_dice, segment_organs, segment_tuned_organs
 from prostateseg.ct.surfaces import fitted_surfaces, label_map
 from prostateseg.errors import InputError, Remedy
 from prostateseg.grid import Grid, bounds
@@ -107,14 +107,16 @@ def contour(
     if refine:
         progress("Refining the borders", 0.5)
         organs = segment_organs(model, pelvis, fit, click_mm)
-        found, uncertainty = organs.surfaces, pelvis.grid_in_patient.image(organs.uncertainty)
-        confidence = organs.confidence | {name: expected_dice(p[p > 0.5], p) for name, p in bones.femurs.items()}
+        tuned = segment_tuned_organs(model, pelvis, fit, click_mm)
+        found, confidence = organs.surfaces | tuned.surfaces, organs.confidence | tuned.confidence
+        confidence |= {name: expected_dice(p[p > 0.5], p) for name, p in bones.femurs.items()}
     else:
-        found, uncertainty, confidence = fitted_surfaces(fit, pelvis.grid), None, {}
+        found, confidence = fitted_surfaces(fit, pelvis.grid), {}
     found = found | femur_surfaces(model, pelvis)
     cut_off = {name for name, surface in found.items() if is_cut_off(name, surface, pelvis)}
 
     # A gland at the edge of the scan may look like none, and a given centre says that there is one.
+    # The untuned network judges this, as a site's cases all have a gland.
     absence = find_absence(organs, pelvis) if refine and click_mm is None and PROSTATE.name not in cut_off else None
     absent = [name for name in wanted if absence and name in absence.names]
     if absence and absent == wanted:
@@ -152,7 +154,6 @@ def contour(
         flags,
         measurements={name: {"volume_ml": volumes_ml[name]} for name in drawn},
         confidence=confidence,
-        uncertainty=uncertainty,
         bones=bones.grid.image(bones.labels),
         planes=in_patient(pelvis.planes, frame),
         provenance={"costs": fit.costs},

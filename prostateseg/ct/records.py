@@ -1,9 +1,11 @@
 """What one contoured CT teaches: a small record, from which `shape_model`, `cost` and `bias` derive the rest."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import SimpleITK as sitk
+from scipy import ndimage
 
 from prostateseg import radii
 from prostateseg.ct.bias import bias_key, measure_bias_mm
@@ -15,21 +17,30 @@ from prostateseg.ct.fit import fit_shapes
 from prostateseg.ct.frame import PelvicFrame
 from prostateseg.ct.histograms import Intensities
 from prostateseg.ct.landmarks import landmarks_of
+from prostateseg.ct.networks import UNKNOWN_LABEL
 from prostateseg.ct.pelvis import Pelvis, find_pelvis
 from prostateseg.ct.shape_model import ORGANS
 from prostateseg.ct.soft_organs import segment_organs
+from prostateseg.ct.surfaces import Surface
 from prostateseg.errors import InputError
 from prostateseg.grid import Grid, bounds, largest_piece
-from prostateseg.model import Model, Record
+from prostateseg.metrics import dice
+from prostateseg.model import Example, Model, Network, Record
 from prostateseg.scan import Scan
 from prostateseg.structures import BY_NAME, Structure
 
 _FEWEST_SLICES = 3
 _LEAST_OVERLAP = 0.3  # of the smaller of a mask and the automatic contour: less is a failure, and not a bias
+_UNKNOWN_BOX = (7, 11, 11)  # tuned: voxels about the automatic contour of an organ that a case lacks
 
 
 def make_record(scan: Scan, masks: dict[str, sitk.Image], model: Model) -> Record:
     """Return what a case teaches, which holds none of its voxels. Masks are by structure name; any may be missing."""
+    return make_record_and_example(scan, masks, model)[0]
+
+
+def make_record_and_example(scan: Scan, masks: dict[str, sitk.Image], model: Model) -> tuple[Record, Example]:
+    """Return the record, and the case's voxels and soft organs on the organ network's grid."""
     model = replace(model, site=())
     pelvis = find_pelvis(scan, model)
     frame = pelvis.bones.frame
@@ -39,14 +50,20 @@ def make_record(scan: Scan, masks: dict[str, sitk.Image], model: Model) -> Recor
     record = shape_record(pelvis, masks)
 
     fit = fit_shapes(model, pelvis.hu, pelvis.grid, pelvis.planes, TERMS)
-    automatic = segment_organs(model, pelvis, fit).surfaces | femur_surfaces(model, pelvis)
+    soft_organs = segment_organs(model, pelvis, fit).surfaces
+    automatic = soft_organs | femur_surfaces(model, pelvis)
     for name in masks.keys() & automatic.keys():
         surface = automatic[name]
         drawn, found = frame.place(surface.grid).sample(masks[name]) > 0.5, surface.field < 0
         overlapping = (drawn & found).sum() > _LEAST_OVERLAP * min(drawn.sum(), found.sum())
         if overlapping and not is_cut_off(name, surface, pelvis):
             record[bias_key(name)] = measure_bias_mm(surface, masks[name], frame)
-    return dict(sorted(record.items()))
+    return dict(sorted(record.items())), _example(pelvis, masks, soft_organs, model.networks["organs"])
+
+
+def with_tuned(model: Model, network: Network | None, structures: Sequence[str] = ()) -> Model:
+    """Return `model.with_tuned`. The records stay as they are, since the untuned network made them."""
+    return model.with_tuned(network, structures)
 
 
 def shape_record(pelvis: Pelvis, masks: dict[str, sitk.Image]) -> dict[str, np.ndarray]:
@@ -64,6 +81,21 @@ def shape_record(pelvis: Pelvis, masks: dict[str, sitk.Image]) -> dict[str, np.n
     if len(measured) == len(ORGANS):
         record["outside_histogram"] = intensities.outside(*map(np.array, zip(*measured, strict=True)))
     return {key: value.astype(np.float32) for key, value in record.items()} | radii.record(masks)
+
+
+def _example(pelvis: Pelvis, masks: dict[str, sitk.Image], automatic: dict[str, Surface], network: Network) -> Example:
+    """Label the organs that were contoured. Round those that were not, nothing is known, and nothing is taught."""
+    grid, labels, agreement = pelvis.grid, np.zeros(pelvis.grid.shape, np.uint8), {}
+    found = {name: np.zeros(grid.shape, bool) for name in network.classes if name in BY_NAME}
+    for name, surface in automatic.items():
+        window = grid.window(surface.grid.corners_mm())
+        found[name][window] = grid.crop(window).sample(surface.grid.image(surface.field), outside=1) < 0
+    lacking = np.any([labels, *(mask for name, mask in found.items() if name not in masks)], axis=0)
+    labels[ndimage.maximum_filter(lacking, _UNKNOWN_BOX)] = UNKNOWN_LABEL
+    for name in reversed([name for name in found if name in masks]):  # as in a result, the first keeps a shared voxel
+        drawn = (pelvis.grid_in_patient.sample(masks[name]) > 0.5) & ~np.isnan(pelvis.hu)
+        labels[drawn], agreement[name] = BY_NAME[name].label, dice(drawn, found[name])
+    return Example(pelvis.hu.astype(np.float16), labels, agreement)
 
 
 def _refuse_misplaced(structure: Structure, mask: sitk.Image, frame: PelvicFrame) -> None:

@@ -1,6 +1,6 @@
 """Segment the soft organs: the organ network scores every voxel, and the paper's fit nudges two of its classes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
@@ -15,8 +15,8 @@ from prostateseg.ct.settings import Settings, settings_of
 from prostateseg.ct.shape_model import ORGANS
 from prostateseg.ct.streaks import implant_mm
 from prostateseg.ct.surfaces import Surface
-from prostateseg.grid import Grid, bounds, largest_piece
-from prostateseg.model import Model
+from prostateseg.grid import Grid
+from prostateseg.model import TUNED, Model, Network
 from prostateseg.structures import BLADDER, BY_NAME, PROSTATE, RECTUM
 
 # All of these are tuned.
@@ -32,8 +32,6 @@ _SURE = 5.0  # larger logits are clipped, so that smoothing treats both sides of
 # Round a given centre, the gland is forced within the core and barred beyond its reach. Each fades over its ramp.
 _CORE_MM, _CORE_RAMP_MM = 10, 8
 _FRINGE_RAMP_MM, _AGAINST_FRINGE = 10, 20
-_END_MM, _END_UNCERTAINTY = 12.0, 0.4
-_LEAST_UNCERTAINTY, _UNCERTAINTY_SMOOTHING_MM = 0.03, 3
 
 
 @dataclass(frozen=True)
@@ -42,17 +40,32 @@ class SoftOrgans:
 
     surfaces: dict[str, Surface]
     confidence: dict[str, float]
-    uncertainty: np.ndarray  # on the pelvis's grid
     female_ml: float  # how much looks like a vagina and a uterus
 
 
 def segment_organs(model: Model, pelvis: Pelvis, fit: Fit, centre_mm: np.ndarray | None = None) -> SoftOrgans:
-    """Find each structure among the organ network's classes. `centre_mm`, in the frame, must lie in the gland."""
-    grid, classes, settings = pelvis.grid, model.networks["organs"].classes, settings_of(model)
+    """Find the structures with the untuned network. `centre_mm`, in the frame, must lie in the gland."""
+    return _segment(model.networks["organs"], settings_of(model), pelvis, fit, centre_mm)
+
+
+def segment_tuned_organs(model: Model, pelvis: Pelvis, fit: Fit, centre_mm: np.ndarray | None = None) -> SoftOrgans:
+    """Find the structures that a site's tuned network draws. It has seen real scans, and so needs no leanings."""
+    if not model.tuned_structures:
+        return SoftOrgans({}, {}, 0)
+    found = _segment(model.networks[TUNED], replace(settings_of(model), leanings={}), pelvis, fit, centre_mm)
+    names = [name for name in found.surfaces if name in model.tuned_structures]
+    surfaces = {name: found.surfaces[name] for name in names}
+    return replace(found, surfaces=surfaces, confidence={name: found.confidence[name] for name in names})
+
+
+def _segment(
+    network: Network, settings: Settings, pelvis: Pelvis, fit: Fit, centre_mm: np.ndarray | None
+) -> SoftOrgans:
+    grid, classes = pelvis.grid, network.classes
     from_fit_mm = {organ.name: distance_field(shape, grid) for organ, shape in zip(ORGANS, fit.landmarks, strict=True)}
-    logits = organ_logits(model, pelvis.hu)
+    logits = organ_logits(network, pelvis.hu)
     if settings.mirrored:
-        logits = (logits + organ_logits(model, pelvis.hu[..., ::-1])[..., ::-1]) / 2
+        logits = (logits + organ_logits(network, pelvis.hu[..., ::-1])[..., ::-1]) / 2
     _add_leanings(logits, classes, grid, settings)
     _add_priors(logits, classes, pelvis, from_fit_mm, settings)
 
@@ -64,15 +77,14 @@ def segment_organs(model: Model, pelvis: Pelvis, fit: Fit, centre_mm: np.ndarray
 
     surfaces, confidence = {}, {}
     above_cut = grid.axes_mm()[0].ravel() > pelvis.bones.floor_mm - settings.rectum_below_floor_mm
-    for name in (name for name in model.structures if name in classes):
+    for name in (name for name in BY_NAME if name in classes):
         own, own_unforced = probabilities[classes.index(name)], unforced[classes.index(name)]
         if surface := _surface(name, own, pelvis, settings):
             surfaces[name] = surface
             inside = surface.grid.sample(grid.image(own_unforced))[surface.field < 0]
             confidence[name] = expected_dice(inside, own_unforced[above_cut] if name == RECTUM.name else own_unforced)
     female = probabilities[classes.index(FEMALE_ORGANS)] > 0.5 if FEMALE_ORGANS in classes else []
-    uncertainty = _uncertainty(probabilities, classes, grid, from_fit_mm[PROSTATE.name])
-    return SoftOrgans(surfaces, confidence, uncertainty, np.count_nonzero(female) * pelvis.grid_in_patient.voxel_ml)
+    return SoftOrgans(surfaces, confidence, np.count_nonzero(female) * pelvis.grid_in_patient.voxel_ml)
 
 
 def expected_dice(inside: np.ndarray, everywhere: np.ndarray) -> float:
@@ -129,31 +141,3 @@ def _insist_on_gland(logits: np.ndarray, gland: int, grid: Grid, centre_mm: np.n
     fringe = np.clip((distance_mm - reach_mm) / _FRINGE_RAMP_MM, 0, 1)
     shortfall = np.clip(logits.max(axis=0) + _SURE - logits[gland], 0, _BARRED / 2)
     logits[gland] += core * shortfall - _AGAINST_FRINGE * fringe
-
-
-def _uncertainty(
-    probabilities: np.ndarray, classes: tuple[str, ...], grid: Grid, from_fitted_gland_mm: np.ndarray
-) -> np.ndarray:
-    """Mark where the network is undecided, where the fit puts the gland elsewhere, and the gland's and rectum's ends.
-
-    Ends are a matter of convention, which the simulator settles in one way: there the network is sure and often wrong.
-    """
-    likeliest, uncertainty = probabilities.argmax(axis=0), 1 - (probabilities * probabilities).sum(axis=0)
-    for name in (RECTUM.name, PROSTATE.name):
-        organ = likeliest == classes.index(name)
-        if not organ.any():
-            continue
-        window = bounds(organ, margin=2)
-        mask = largest_piece(organ[window])
-        levels, near = bounds(mask)[0], ndimage.maximum_filter(mask, (3, 5, 5))
-        steps = np.arange(len(mask)).reshape(-1, 1, 1)
-        from_end_mm = np.minimum(steps - levels.start, levels.stop - 1 - steps) * grid.spacing_mm[2]
-        uncertainty[window] += near * _END_UNCERTAINTY * np.clip(1 - from_end_mm / _END_MM, 0, 1)
-        if name == PROSTATE.name:
-            disagreement = np.minimum(np.abs(from_fitted_gland_mm[window]) / _PRIOR_REACH_MM, 1)
-            uncertainty[window] += near * _END_UNCERTAINTY * disagreement
-    if (uncertainty > _LEAST_UNCERTAINTY).any():
-        window = bounds(uncertainty > _LEAST_UNCERTAINTY, margin=3)
-        widths = _UNCERTAINTY_SMOOTHING_MM / grid.spacing_mm[::-1]
-        uncertainty[window] = ndimage.gaussian_filter(uncertainty[window], widths, truncate=2)
-    return np.clip(uncertainty, 0, 1)

@@ -49,7 +49,17 @@ def load_model(path: AnyPath | None, modality: str) -> Model:
         simulated, site = (tuple(arrays(f"{kind}{n}") for n in range(about[kind])) for kind in ("simulated", "site"))
         provenance = dict(about["provenance"])
         site_entries = tuple(provenance.pop("cases", ()))
-        model = Model(modality, networks, simulated, site, provenance, site_entries, about.get("method_version", 1))
+        model = Model(
+            modality,
+            networks,
+            simulated,
+            site,
+            provenance,
+            site_entries,
+            method_version=about.get("method_version", 1),
+            tuned_structures=tuple(about.get("tuned_structures", ())),
+            calibration=about.get("calibration", {}),
+        )
         if path is not None:  # say so now, and not midway through a cohort
             _check_whole(model, about, archive.zip)
         return model
@@ -63,6 +73,8 @@ def save_model(model: Model, path: AnyPath, *, force: bool = False, inputs: Iter
         "modality": model.modality,
         "networks": {name: _description(name, network) for name, network in model.networks.items()},
         "method_version": model.method_version,
+        "tuned_structures": model.tuned_structures,
+        "calibration": dict(model.calibration),
         "simulated": len(model.simulated),
         "site": len(model.site),
         "arrays": sum(map(len, groups.values())),

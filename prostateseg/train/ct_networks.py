@@ -8,7 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from prostateseg.ct.networks import BONE_CLASSES, FEMALE_ORGANS, bone_channels, organ_channels, organ_grid
+from prostateseg.ct.networks import (
+    BONE_CLASSES,
+    FEMALE_ORGANS,
+    UNKNOWN_LABEL,
+    bone_channels,
+    organ_channels,
+    organ_grid,
+)
 from prostateseg.grid import Grid
 from prostateseg.model import BACKGROUND, Network
 from prostateseg.progress import Progress
@@ -111,6 +118,7 @@ def _perhaps_mirrored(
         hu, labels, names = hu[..., ::-1], labels[..., ::-1], tuple(map(_other_side, names))
     class_of = np.zeros(256, np.uint8)
     class_of[[values[name] for name in names]] = range(1, len(classes))
+    class_of[UNKNOWN_LABEL] = len(classes)  # no class gets a share of it
     return hu, class_of.take(labels)
 
 

@@ -14,9 +14,8 @@ from prostateseg.simulate import trus
 from prostateseg.simulate.trus.noise import waves
 from prostateseg.train.unet import Minibatches, Sample, trained
 from prostateseg.trus.block import Block, centred_axes
-from prostateseg.trus.networks import Location, image_channels, window_channels
+from prostateseg.trus.networks import EXAMPLE_SPACING_MM, Location, image_channels, window_channels
 
-SPACING_MM = 1.1  # of an example
 _LOCALISATION_SHAPE = (32, 32, 40)
 
 Example = tuple[np.ndarray, np.ndarray]  # the upright image and each voxel's share of gland, both 0 to 255
@@ -25,7 +24,7 @@ Sampler = Callable[[Network, np.random.Generator, Example], Sample]
 
 def example(seed: int) -> Example:
     """Scan a simulated patient."""
-    _, image, gland_mm = trus.volume(seed, SPACING_MM)
+    _, image, gland_mm = trus.volume(seed, EXAMPLE_SPACING_MM)
     return image, (255 * np.clip(0.5 - gland_mm / 1.6, 0, 1)).astype(np.uint8)
 
 
@@ -103,7 +102,7 @@ def _as_acquired(rng: np.random.Generator, patient: Example) -> tuple[Block, Blo
             margins = rng.uniform(-1, 50 if axis else 25, 2) + np.array([0, 6 * (axis == 1)])
         window.append(slice(max(0, round(first - margins[0])), round(last + 1 + margins[1])))
     image, gland = image[tuple(window)], gland[tuple(window)]
-    axes = centred_axes(image.shape, SPACING_MM * rng.lognormal(0, 0.05, 3))
+    axes = centred_axes(image.shape, EXAMPLE_SPACING_MM * rng.lognormal(0, 0.05, 3))
     return Block(image, axes), Block(gland, axes)
 
 

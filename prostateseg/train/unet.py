@@ -143,6 +143,7 @@ def train(
     `workers` is how many other processes draw the minibatches.
     """
     device = "cuda" if torch.cuda.is_available() else "cpu"
+    quick_in_bfloat16 = device == "cuda" or torch.cpu._is_avx512_bf16_supported()  # other CPUs only imitate it
     torch.set_flush_denormal(True)  # vanishing probabilities otherwise slow every product
     unet.to(device, memory_format=torch.channels_last_3d)
     # Muon learns a convolution's kernel in fewer steps than Adam. It takes each as a matrix over the same memory.
@@ -160,12 +161,12 @@ def train(
         # A batch of one is normalised by its own statistics, but users' scans by the mean ones: finish on those.
         unet.train(step < switch)
         inputs, truth = (tensor.to(device) for tensor in minibatch)
-        with torch.autocast(device, torch.bfloat16):
+        with torch.autocast(device, torch.bfloat16, enabled=quick_in_bfloat16):
             scores = unet(inputs.permute(0, 4, 1, 2, 3)).permute(0, 2, 3, 4, 1)
         # Every third voxel says nearly as much as all. Classes go first: sums over a short last axis are slow.
         scores, truth = (a.flatten(0, 3)[step % 3 :: 3].T.contiguous().float() for a in (scores, truth))
         log_p = scores.log_softmax(0)
-        p = log_p.exp()
+        p = log_p.exp() * truth.sum(0)  # a voxel whose shares are all 0 is unknown, and costs nothing
         slack = 1 + absent_slack / (1 + truth.sum(1))
         dice = (2 * (p * truth).sum(1) + slack) / ((p * p + truth * truth).sum(1) + slack)
         loss = 1 - dice[1:].mean() - 2 * (truth * log_p).mean() * len(dice)

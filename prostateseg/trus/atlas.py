@@ -39,7 +39,7 @@ class AtlasCase:
     def of(cls, estimate: Estimate) -> Self:
         """Return the case of a new patient."""
         image, log_odds = map(estimate.filled, (estimate.image, estimate.log_odds))
-        distances = distance_map(ndimage.gaussian_filter(log_odds, 1) > 0)
+        distances = estimated_border(log_odds)
         seen = estimate.filled(np.ones(estimate.image.shape, bool), "constant")
         return cls(image, log_odds, distances, seen, distances)
 
@@ -61,6 +61,11 @@ class AtlasCase:
         arrays = self.image, np.tanh(self.estimate)
         image, shape = (ndimage.uniform_filter(array, _THUMBNAIL_STEP)[_THUMBNAIL] for array in arrays)
         return np.stack([(image - image.mean()) / (image.std() + 1e-3), shape])
+
+
+def estimated_border(log_odds: np.ndarray) -> np.ndarray:
+    """Return the signed distance to the border that a network's log odds give."""
+    return distance_map(ndimage.gaussian_filter(log_odds, 1) > 0)
 
 
 def distance_map(mask: np.ndarray) -> np.ndarray:

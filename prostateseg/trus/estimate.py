@@ -41,7 +41,7 @@ class Estimate:
 
 def estimate_gland(upright: Block, location: Location, model: Model, centre_mm: np.ndarray | None = None) -> Estimate:
     """Fit the window to the gland, then average the network's log odds there and in other views of it."""
-    network = model.networks["segmentation"]
+    network = model.network_for(PROSTATE.name, "segmentation")
 
     def segment_at(location: Location) -> Estimate:
         return _segment(upright, location if centre_mm is None else replace(location, centre_mm=centre_mm), network)
@@ -56,6 +56,15 @@ def estimate_gland(upright: Block, location: Location, model: Model, centre_mm: 
     return replace(close, log_odds=np.mean(opinions, axis=0))
 
 
+def gland_log_odds(
+    network: Network, image: np.ndarray, part: tuple[slice, ...], mirror: tuple[int, ...] = ()
+) -> np.ndarray:
+    """Return the network's log odds of gland, for an image that fills a part of its window."""
+    channels = np.flip(window_channels(network, image, part), mirror)
+    logits = np.flip(class_scores(network.weights, channels), mirror)[part]
+    return logits[..., network.classes.index(PROSTATE.name)] - logits[..., 0]
+
+
 def _refitted(estimate: Estimate) -> Location:
     """Return a location that is centred on the estimate and scaled to it, and larger if a long gland needs room."""
     gland = Block(estimate.filled(largest_piece(estimate.log_odds > 0), "constant"), estimate.window_mm)
@@ -68,9 +77,7 @@ def _segment(upright: Block, location: Location, network: Network, mirror: tuple
     window_mm = location.window_mm(network)
     part = upright.covered(window_mm)
     image = upright.at([axis[span] for axis, span in zip(window_mm, part, strict=True)]).values
-    channels = np.flip(window_channels(network, image, part), mirror)
-    logits = np.flip(class_scores(network.weights, channels), mirror)[part]
-    log_odds = logits[..., network.classes.index(PROSTATE.name)] - logits[..., 0]
+    log_odds = gland_log_odds(network, image, part, mirror)
     if np.count_nonzero(log_odds > 0) < _LEAST_SHARE * np.prod(network.shape):
         raise InputError(NO_GLAND, Remedy.CENTRE)
     return Estimate(location, window_mm, part, image, log_odds)

@@ -14,6 +14,7 @@ from prostateseg.model import Network
 from prostateseg.trus.block import Block, centred_axes
 
 APEX_HALF, BASE_HALF = "apex half", "base half"  # the localisation network's classes
+EXAMPLE_SPACING_MM = 1.1  # of the volumes that they are trained on
 _RADIUS_RANGE_MM = (13, 40)  # of glands from about 10 to 250 mL
 # These are tuned, and trained weights depend on them.
 _NEIGHBOURHOOD = (1, 11, 11)

@@ -122,8 +122,9 @@ def _by_the_paper(
         if svm:
             progress("Training the SVMs", 0.6)
             distances = settle_border(cases, patient, distances, pool, texture)
-    # The network has learned all that simulated cases can teach, so they have less say than a site's.
-    if kept := (1 - settings_of(model).simulated_say) * max(1 - len(model.site) / FEWEST_CASES, 0):
+    # Cases have less say where the network has learned them already, as it has the simulated ones.
+    learned_share = 1 if model.tuned_structures else max(1 - len(model.site) / FEWEST_CASES, 0)
+    if kept := (1 - settings_of(model).simulated_say) * learned_share:
         distances = (1 - kept) * distances + kept * distance_map(patient.log_odds > 0)
     return distances, spread
 

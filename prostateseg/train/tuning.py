@@ -1,0 +1,98 @@
+"""Fine-tuning: a built-in network is trained a little further, on a site's cases and a few simulated patients."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+import numpy as np
+
+from prostateseg.modalities import CT, TRUS
+from prostateseg.model import Example, Model, Network
+from prostateseg.progress import Progress
+from prostateseg.train import ct_networks, trus_networks
+from prostateseg.train.unet import Minibatches, Sample, UNet, train
+
+Pair = tuple[np.ndarray, np.ndarray]  # an image and its labels
+
+
+@dataclass(frozen=True)
+class TuningRecipe:
+    """How one modality's network is fine-tuned. The numbers are tuned."""
+
+    network: str  # its key in a model
+    rate: float
+    steps_per_case: int
+    steps: tuple[int, int]  # the fewest and the most
+    batch_size: int
+    site_sample: Callable[[Network, np.random.Generator, Pair], Sample]
+    simulated_sample: Callable[[Network, np.random.Generator, Pair], Sample]
+    simulate: Callable[[Network, int], Pair]
+    # Simulated patients are drawn as often as this many of the site's cases, so that a few cannot undo the network.
+    simulated_worth_cases: float
+    absent_slack: float = 0
+
+
+def _site_ct_sample(network: Network, rng: np.random.Generator, pair: Pair) -> Sample:
+    hu, labels = pair
+    return ct_networks.organ_sample(network, rng, (hu.astype(np.float32), labels), harshness=0.5)
+
+
+RECIPES = {
+    CT.key: TuningRecipe(
+        network="organs",
+        rate=5e-4,
+        steps_per_case=25,
+        steps=(100, 2000),
+        batch_size=1,
+        site_sample=_site_ct_sample,
+        simulated_sample=ct_networks.organ_sample,
+        simulate=ct_networks.organ_example,
+        simulated_worth_cases=2,
+        absent_slack=ct_networks.ABSENT_SLACK,
+    ),
+    TRUS.key: TuningRecipe(
+        network="segmentation",
+        rate=1e-3,
+        steps_per_case=30,
+        steps=(100, 2000),
+        batch_size=2,
+        site_sample=trus_networks.segmentation_sample,
+        simulated_sample=trus_networks.segmentation_sample,
+        simulate=lambda _network, seed: trus_networks.example(seed),
+        simulated_worth_cases=1,
+    ),
+}
+_SIMULATED_PATIENTS = 12
+
+
+class Tuner:
+    """Tunes one model's network on any number of sets of cases. It simulates each patient only once."""
+
+    def __init__(self, model: Model) -> None:
+        self._recipe = RECIPES[model.modality]
+        self._network = model.networks[self._recipe.network]
+        self._simulated = cache(partial(self._recipe.simulate, self._network))
+
+    def tuned(self, examples: Sequence[Example], progress: Progress) -> Network:
+        """Return the network after training on these examples. The same examples give the same weights."""
+        recipe, network = self._recipe, self._network
+        simulated_share = recipe.simulated_worth_cases / (recipe.simulated_worth_cases + len(examples))
+
+        def sample(rng: np.random.Generator) -> Sample:
+            if rng.random() < simulated_share:
+                return recipe.simulated_sample(network, rng, self._simulated(int(rng.integers(_SIMULATED_PATIENTS))))
+            example = examples[rng.integers(len(examples))]
+            return recipe.site_sample(network, rng, (example.image, example.labels))
+
+        unet, steps = UNet.load(network.weights), int(np.clip(recipe.steps_per_case * len(examples), *recipe.steps))
+        train(unet, Minibatches(sample, recipe.batch_size), steps, recipe.rate, progress, recipe.absent_slack)
+        return replace(network, weights=unet.weights())
+
+
+def averaged(networks: Sequence[Network]) -> Network:
+    """Return the network whose weights are the mean of these. That is sound only if all were tuned from one."""
+    weights = {
+        key: np.mean([network.weights[key] for network in networks], axis=0, dtype=float).astype(array.dtype)
+        for key, array in networks[0].weights.items()
+    }
+    return replace(networks[0], weights=weights)
