@@ -21,6 +21,7 @@ class Remedy(StrEnum):
     CONTOUR_CT = "contour_ct"
     CONTOUR_TRUS = "contour_trus"
     WITH_IMAGES = "with_images"
+    FINE_TUNE = "fine_tune"
 
 
 Wording = Mapping[Remedy, str]
@@ -36,6 +37,7 @@ IN_PYTHON: Wording = {
     Remedy.CONTOUR_CT: "Use contour_ct.",
     Remedy.CONTOUR_TRUS: "Use contour_trus.",
     Remedy.WITH_IMAGES: "Give a folder as with_images, to write a series that it can refer to.",
+    Remedy.FINE_TUNE: "Ask for it with fine_tune=True, which needs PyTorch.",
 }
 
 

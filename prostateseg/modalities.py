@@ -14,6 +14,7 @@ class Modality:
     display_window: tuple[int, int] | None  # width and level; None where grey levels have no fixed meaning
     trusts_geometry: bool  # whether files give the true voxel size and the patient's axes as a matter of course
     measures_gland: bool  # whether the prostate's width, height and length are stated beside its volume
+    shows_least_certain: bool  # whether the model's doubts point to its errors; on CT they do no better than chance
 
 
 CT = Modality(
@@ -24,6 +25,7 @@ CT = Modality(
     display_window=(400, 40),
     trusts_geometry=True,
     measures_gland=False,
+    shows_least_certain=False,
 )
 TRUS = Modality(
     key="trus",
@@ -33,5 +35,6 @@ TRUS = Modality(
     display_window=None,
     trusts_geometry=False,
     measures_gland=True,
+    shows_least_certain=True,
 )
 MODALITIES = {modality.key: modality for modality in (CT, TRUS)}

@@ -58,6 +58,7 @@ class Model:
     site_entries: tuple[dict[str, Any], ...] = ()  # likewise: how training recognises each site record's case
     method_version: int = 1  # the engine leaves out later versions' steps, so a commissioned model stays as it was
     tuned_structures: tuple[str, ...] = ()  # those that the TUNED network draws
+    tuned_on: tuple[str, ...] = ()  # the digests of the scans that it has seen
     # By structure: the power to which a confidence is raised to predict this site's Dice. It is 1 where not given.
     calibration: Mapping[str, float] = field(default_factory=dict)
 
@@ -87,6 +88,11 @@ class Model:
             raise InputError("This model was made by a later version of prostateseg. Upgrade to use it.")
         return versions[self.method_version]
 
+    def calibrated(self, confidence: Mapping[str, float], built_in: Mapping[str, float]) -> dict[str, float]:
+        """Return the Dice to expect of each structure, from the engine's own estimate and the built-in calibration."""
+        powers = {name: built_in.get(name, 1) * self.calibration.get(name, 1) for name in confidence}
+        return {name: value ** powers[name] for name, value in confidence.items()}
+
     def with_cases(self, records: Iterable[Record]) -> Self:
         """Return the model with more of a site's cases."""
         return replace(self, site=(*self.site, *records))
@@ -95,7 +101,7 @@ class Model:
         """Return the model with this tuned network for these structures, or without any."""
         networks = {key: its for key, its in self.networks.items() if key != TUNED}
         if network is None or not structures:
-            return replace(self, networks=networks, tuned_structures=())
+            return replace(self, networks=networks, tuned_structures=(), tuned_on=())
         return replace(self, networks=networks | {TUNED: network}, tuned_structures=tuple(structures))
 
 

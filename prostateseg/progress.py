@@ -13,3 +13,8 @@ def silent(stage: str, fraction: float) -> None:
 def part_of(progress: Progress, start: float, end: float) -> Progress:
     """Return the progress of a step that fills the bar from `start` to `end`."""
     return lambda stage, fraction: progress(stage, start + fraction * (end - start))
+
+
+def headed(progress: Progress, heading: str) -> Progress:
+    """Return the progress of a step whose stages are all shown under one heading."""
+    return lambda stage, fraction: progress(f"{heading}: {stage}", fraction)

@@ -98,12 +98,10 @@ def shifted(reference, grid, organ, seed):
     return ndimage.shift(reference.astype(np.uint8), shift, order=0) * np.uint8(BY_NAME[organ].label)
 
 
-def errors_where_shown(image, mask, grid, organ, uncertainty, truth):
+def errors_where_shown(image, mask, grid, uncertainty, truth):
     """The border's error at the first place shown, at the first few and at a random one; and the few's mean rank."""
     seen = []
-    while len(seen) < PLACES and (
-        point := least_certain.least_certain_point(image, mask, grid, organ, uncertainty, seen)
-    ):
+    while len(seen) < PLACES and (point := least_certain.least_certain_point(image, mask, grid, uncertainty, seen)):
         seen.append(point)
     if not seen:
         return None
@@ -141,7 +139,7 @@ def measure(folders):
                     curves[name][way].append(curve)
                     held[name, way] += holding
                 mask = start == BY_NAME[organ].label
-                if found := errors_where_shown(image, mask, grid, organ, result.uncertainty, truth):
+                if found := errors_where_shown(image, mask, grid, result.uncertainty, truth):
                     places[name].append(found)
     return curves, held, places
 
@@ -161,7 +159,7 @@ def curve_table(curves, held):
 
 def place_table(places):
     rows = []
-    for name, cases in {**places, "All": [found for each in places.values() for found in each]}.items():
+    for name, cases in places.items():
         *errors_mm, rank = np.mean(cases, axis=0)
         rows.append([f"{name} ({len(cases)})", *(f"{value:.1f}" for value in errors_mm), f"{rank:.0%}"])
     return table(["Structure (cases)", "First place (mm)", "First three (mm)", "Random place (mm)", "Rank"], rows)

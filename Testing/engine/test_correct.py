@@ -220,7 +220,7 @@ def test_an_end_beyond_the_other_is_refused():
 def test_the_least_certain_point_prefers_a_doubtful_area_on_the_border_to_a_speck_or_the_inside():
     grid = Grid.box((-30, -30, -30), (30, 30, 30), 1.5)
     doubts = 0.6 * ball(grid, (0, 20, 0), 6) + ball(grid, (-20, 0, 0), 3.5) + ball(grid, radii_mm=8)
-    arguments = np.zeros(GRID.shape), ball(), GRID, "Prostate", grid.image(doubts.astype(np.float32))
+    arguments = np.zeros(GRID.shape), ball(), GRID, grid.image(doubts.astype(np.float32))
     first = least_certain.least_certain_point(*arguments)
     assert first == pytest.approx((0, 20, 0), abs=4)
     assert least_certain.least_certain_point(*arguments, [first]) == pytest.approx((-20, 0, 0), abs=4)
@@ -231,13 +231,12 @@ def test_the_least_certain_point_is_where_the_image_has_no_edge_and_the_points_c
         0, 9, GRID.shape
     )
     seen, even = [], GRID.image(np.full(GRID.shape, 0.5, np.float32))
-    while point := least_certain.least_certain_point(image, ball(), GRID, "Prostate", even, seen):
+    while point := least_certain.least_certain_point(image, ball(), GRID, even, seen):
         seen.append(point)
     assert seen[0] == pytest.approx((0, -20, 0), abs=6)
     assert 8 < len(seen) < 30
-    assert least_certain.least_certain_point(image, np.zeros(GRID.shape, bool), GRID, "Prostate", even) is None
-    assert least_certain.least_certain_point(image, ball(), GRID, "Femur_Head_L", even) is None
-    assert least_certain.least_certain_point(image, ball(), GRID, "Prostate", None) is None
+    assert least_certain.least_certain_point(image, np.zeros(GRID.shape, bool), GRID, even) is None
+    assert least_certain.least_certain_point(image, ball(), GRID, None) is None
 
 
 def test_radii_are_those_of_the_shape():

@@ -11,7 +11,7 @@ from command_line import hold_open, numbered_scan, refuses, stand_in_engine, suc
 
 import prostateseg
 from prostateseg.cohort import holding_out
-from prostateseg.cohort.findings import SCORES
+from prostateseg.cohort.scores import SCORES
 from prostateseg.errors import Remedy
 from prostateseg.io.contours.names import Names
 from prostateseg.result import Roi

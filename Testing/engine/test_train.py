@@ -45,7 +45,7 @@ def test_an_archive_is_used_as_it_lies(engine):
     dry = succeeds("train-ct", "archive", "--dry-run", "-o", "m.npz")
     assert not engine.learned and not Path("m.npz").exists()
     out = succeeds("train-ct", "archive", "-o", "m.npz")
-    assert out.splitlines()[:-2] == dry.splitlines()[:-1]
+    assert out.startswith(dry.rpartition("Dry run.")[0])
     assert line_of("masks ", out)[2:] == ["Prostata", "Retto", "vescica", *"-" * (len(BY_NAME) - 3)]
     assert line_of("no_rectum ", out)[2:4] == ["prostate", "-"] and "passed over 'optRectum'" in out
     assert "Skipped cut: " in out and "Skipped masks_again: It is the same scan as masks." in out

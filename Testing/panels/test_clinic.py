@@ -27,6 +27,7 @@ def test_a_reviewed_ct_teaches_the_model_that_apply_then_uses(ct_panel, tmp_path
     clinic, ui, library = ct_panel.clinic, ct_panel.clinic.ui, tmp_path / "bibliothèque"
     assert not ui.trainButton.enabled
     ui.library.currentPath = str(library)
+    ui.fineTune.click()
     image, labels = user.patient("ct")
     segmentation = user.contoured(ct_panel, user.load(image), labels)
     assert "marked as reviewed" in press(clinic, ui.addButton)
@@ -48,6 +49,7 @@ def test_a_reviewed_ct_teaches_the_model_that_apply_then_uses(ct_panel, tmp_path
 def test_an_ultrasound_library_is_trained_on_as_it_changes_and_validated(trus_panel, tmp_path):
     clinic, ui, library, model = trus_panel.clinic, trus_panel.clinic.ui, tmp_path / "library", tmp_path / "clinic.npz"
     ui.library.currentPath = str(library)
+    ui.fineTune.click()
     image, labels = user.patient("trus", 20_000_002)
     write_case(library / "<b>first", image, {"Prostate": labels == 1})
     (library / "broken").mkdir()

@@ -87,12 +87,6 @@ def test_apply_alone_puts_a_whole_ct_result_in_the_scene(ct_panel, simulated_res
     user.save_and_reopen(tmp_path)
     assert (user.table(ct_panel), results.stored(ct_panel.segmentation)) == (table, stored)
     assert len(bones.bone_nodes(ct_panel.segmentation)) == len(models)
-    where = max(np.argwhere(user.mask(ct_panel.segmentation, "Prostate")).tolist())
-    border_mm = volumes.grid_of(ct_panel.volume).points_mm(where).tolist()
-    kept, original = results.uncertainty(ct_panel.segmentation), simulated_result.uncertainty
-    assert kept.EvaluateAtPhysicalPoint(border_mm) == pytest.approx(
-        original.EvaluateAtPhysicalPoint(border_mm), abs=0.3
-    )
 
 
 def test_a_volume_turned_by_a_transform_is_contoured_as_it_lies_in_the_world(ct_panel, simulated_result):

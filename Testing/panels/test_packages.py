@@ -12,7 +12,7 @@ from standin import dialogs
 from prostateseg.errors import InputError
 from prostateseg.scene import packages
 
-LEARNER = ("standin-learner", "standin_learner")
+LEARNER = packages.Package("standin-learner", "standin_learner")
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def test_the_version_installed_is_one_that_suits_what_slicer_has(wheels):
     add_wheel(wheels, "standin_learner", "2", "Requires-Dist: standin-bundled>=2\n")
     add_wheel(wheels, "standin_bundled", "1", "")
     dialogs.answers += [True, True]
-    packages.require(("standin-bundled", "standin_bundled"), "Slicer")
+    packages.require(packages.Package("standin-bundled", "standin_bundled"), "Slicer")
     add_wheel(wheels, "standin_bundled", "2", "")
     packages.require(LEARNER, "Learning")
     packages.require(LEARNER, "Learning")  # asks no more

@@ -246,9 +246,14 @@ def test_end_slices_are_set_from_the_axial_view_and_hold(either_panel):
     assert (slices_mm.min(), slices_mm.max()) == (-26, 14)
 
 
-def test_the_views_jump_to_each_doubtful_place_in_turn(ct_panel):
+def test_ct_offers_no_least_certain_place(ct_panel):
+    assert contour(ct_panel).review.ui.doubtButton.isHidden()
+
+
+def test_the_views_jump_to_each_doubtful_place_in_turn(trus_panel):
     doubt = sum(peak * np.exp(-((X - x) ** 2 + Y**2 + Z**2) / 50) for x, peak in ((20, 0.9), (-20, 0.5)))
-    panel = contour(ct_panel, uncertainty=GRID.image(doubt.astype(np.float32)), confidence={"Prostate": 0.72})
+    panel = contour(trus_panel, uncertainty=GRID.image(doubt.astype(np.float32)), confidence={"Prostate": 0.72})
+    assert not panel.review.ui.doubtButton.isHidden()
     assert user.table(panel)["Prostate"][1] == "72%"
     for x_mm in (20, -20):
         panel.review.ui.doubtButton.click()

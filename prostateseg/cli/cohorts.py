@@ -21,6 +21,7 @@ def train(args: Namespace) -> int:
             add_to=args.add_to,
             names=args.names,
             spacing_mm=args.spacing,
+            fine_tune=args.fine_tune,
             dry_run=args.dry_run,
             force=args.force,
             jobs=args.jobs,
@@ -42,6 +43,7 @@ def evaluate(args: Namespace) -> int:
             model=args.model,
             leave_one_out=args.leave_one_out,
             folds=args.folds,
+            fine_tune=args.fine_tune,
             refine=args.refine,
             without_terms=args.no_term or (),
             svm=args.svm,
@@ -50,6 +52,7 @@ def evaluate(args: Namespace) -> int:
             paper_tables=args.paper_tables,
             compare=args.compare,
             tolerance_mm=metrics.TOLERANCE_MM if args.tolerance is None else args.tolerance,
+            limits=args.limits,
             names=args.names,
             force=args.force,
             jobs=args.jobs,
@@ -58,7 +61,7 @@ def evaluate(args: Namespace) -> int:
     print(done.text(AT_THE_PROMPT))
     if done.folder:
         print(f"\nWrote {done.folder / evaluation.SCORES}, {done.folder / evaluation.REPORT}")
-    return 0
+    return 1 if done.passed is False else 0
 
 
 def batch(args: Namespace) -> int:

@@ -172,6 +172,7 @@ def _training(parser: Parser, modality: Modality) -> None:
     parser.add_argument("cases", type=Path, nargs="+", metavar="CASE", help=CASE_HELP)
     parser.add_argument("-o", "--output", type=Path, metavar="NEW.npz", help="needed except for a dry run")
     parser.add_argument("--add-to", type=Path, metavar="OLD.npz", help="keep this file's cases, and learn only the new")
+    parser.add_argument("--fine-tune", action="store_true", help="also train the network on the cases; needs PyTorch")
     parser.add_argument("--dry-run", action="store_true", help="show what would be used, and write nothing")
     _spacing(parser)
     _names(parser)
@@ -190,6 +191,8 @@ def _evaluation(parser: Parser) -> None:
     )
     method.add_argument("--leave-one-out", action="store_true", help="contour each patient after training on the rest")
     method.add_argument("--folds", type=_positive, metavar="K", help="the same, with the patients in K groups")
+    summary = "also train the network afresh for each group, of 4 unless you say otherwise; needs PyTorch"
+    parser.add_argument("--fine-tune", action="store_true", help=summary)
     summary = "a names file for --labels alone, as to score one structure of an RTSTRUCT against another"
     parser.add_argument("--labels-names", type=Path, metavar="N.csv", help=summary)
     _either_model(parser, "contour with this, less what it learned from each patient's scans among the CASEs")
@@ -197,6 +200,7 @@ def _evaluation(parser: Parser) -> None:
     parser.add_argument("--compare", type=Path, metavar="OLD", help="an earlier run's DIR, or its scores.csv")
     parser.add_argument("--paper-tables", action="store_true", help="add the paper's tables, with their ablations")
     parser.add_argument("--tolerance", type=float, metavar="MM", help="for surface Dice and added path length")
+    parser.add_argument("--limits", type=Path, metavar="L.toml", help="say what is within the clinic's tolerances")
     _ct_stages(parser)
     _trus_stages(parser)
     _spacing(parser)

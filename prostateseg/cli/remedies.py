@@ -13,4 +13,5 @@ AT_THE_PROMPT: Wording = {
     Remedy.CONTOUR_CT: "Use `prostateseg ct`.",
     Remedy.CONTOUR_TRUS: "Use `prostateseg trus`.",
     Remedy.WITH_IMAGES: "With --with-images DIR, a series that it can refer to is written too.",
+    Remedy.FINE_TUNE: "Ask for it with --fine-tune, which needs PyTorch.",
 }

@@ -31,7 +31,7 @@ def progress_bar() -> Iterator[Progress]:
 def show_result(result: Result) -> None:
     width = max(map(len, result.measurements), default=0) + 1
     for name, measured in result.measurements.items():
-        confidence = f"   confidence {result.confidence[name]:.2f}" if name in result.confidence else ""
+        confidence = f"   confidence {result.confidence[name]:.0%}" if name in result.confidence else ""
         if "ellipsoid_ml" in measured:
             print(f"{name}{confidence}\n{in_words(measured)}")
         else:

@@ -7,12 +7,14 @@ from pathlib import Path
 
 from prostateseg import api, metrics
 from prostateseg.api.inputs import paths_among
-from prostateseg.cohort import training
 from prostateseg.cohort.each_case import each_case
 from prostateseg.cohort.findings import MAIN, Evaluation, ScoreRow, read_scores
+from prostateseg.cohort.holding_out import Validation
+from prostateseg.cohort.limits import read_limits
 from prostateseg.cohort.methods import Contours, Method, contouring, finished_labels
 from prostateseg.cohort.reading import Folders, Reader, case_folders, nothing_usable
 from prostateseg.cohort.settings import CtSettings, TrusSettings, settings_for, words
+from prostateseg.cohort.verdicts import Score, calibration_power
 from prostateseg.errors import InputError, Remedy
 from prostateseg.io.cases import Case
 from prostateseg.io.formats import AnyPath
@@ -23,7 +25,7 @@ from prostateseg.result import Result
 
 SCORES, REPORT = "scores.csv", "report.html"
 PICTURED = 5  # the worst cases
-LEARNING_SHARE = 0.3  # of the progress bar
+LEARNING_SHARE, TUNING_SHARE = 0.3, 0.95  # of the progress bar
 
 
 def evaluate(
@@ -36,6 +38,7 @@ def evaluate(
     modality: str | None = None,
     leave_one_out: bool = False,
     folds: int | None = None,
+    fine_tune: bool = False,
     refine: bool = True,
     without_terms: Iterable[str] = (),
     svm: bool = True,
@@ -44,6 +47,7 @@ def evaluate(
     paper_tables: bool = False,
     compare: AnyPath | None = None,
     tolerance_mm: float = metrics.TOLERANCE_MM,
+    limits: AnyPath | None = None,
     names: api.NamesLike = None,
     force: bool = False,
     jobs: int | None = None,
@@ -71,6 +75,8 @@ def evaluate(
         Contour each patient after training on all the others.
     folds : int, optional
         Do the same with the patients in this many groups.
+    fine_tune : bool
+        Fine-tune the network afresh for each group, which needs PyTorch. By default there are then up to four groups.
     refine : bool
         CT: False stops after the paper's fit.
     without_terms : list of str
@@ -87,6 +93,8 @@ def evaluate(
         An earlier evaluation's folder or `scores.csv`, to compare with.
     tolerance_mm : float
         The tolerance of surface Dice and added path length.
+    limits : path, optional
+        A TOML file of the scores that the clinic accepts. The report then says what passed.
     names : path, optional
         A names file, which says what the clinic calls each organ.
     force : bool
@@ -99,7 +107,7 @@ def evaluate(
     Returns
     -------
     Evaluation
-        The `rows` of scores, the `failures` by case and any `warnings`.
+        The `rows` of scores, the `failures` by case, any `warnings`, and whether all `passed` the limits.
 
     Raises
     ------
@@ -107,7 +115,8 @@ def evaluate(
         If no case can be scored, or `output` cannot be written.
     """
     ct, trus = CtSettings(refine=refine, without_terms=words(without_terms)), TrusSettings(svm, axes)
-    cross_validate = leave_one_out or folds is not None
+    cross_validate = leave_one_out or folds is not None or fine_tune
+    validation = Validation(leave_one_out and folds is None, folds, fine_tune) if cross_validate else None
     if not 0 < tolerance_mm <= 50:
         raise InputError(f"The tolerance must be above 0 and at most 50 mm, not {tolerance_mm}.")
     if labels and (model or cross_validate or ct.switched_off() or trus.switched_off()):
@@ -120,27 +129,41 @@ def evaluate(
         from prostateseg.cohort import report  # so that a missing matplotlib is told before the work
 
         for name in (SCORES, REPORT):
-            check_target(Path(output, name), force=force, inputs=paths_among(compare, names, labels_names))
+            check_target(Path(output, name), force=force, inputs=paths_among(compare, limits, names, labels_names))
     earlier = read_scores(compare) if compare else None
     folders, reader = case_folders(cases), Reader(api.as_names(names), modality, spacing_mm)
+    accepted = read_limits(Path(limits), reader.names) if limits else []
 
     if labels:
         method = finished_labels(Path(labels), folders, api.as_names(labels_names or reader.names), axes)
     else:
         settings = settings_for(modality or _modality(folders), ct, trus)
         base, reader = api.as_model(model, settings.modality.key), replace(reader, modality=settings.modality.key)
-        surveyed, errors = [], dict[str, InputError]()
-        if cross_validate or base.site:
-            learning, progress = part_of(progress, 0, LEARNING_SHARE), part_of(progress, LEARNING_SHARE, 1)
-            surveyed = training.survey(folders, base, reader, errors, jobs, learning, learn=cross_validate)
-        method = replace(contouring(base, surveyed, folds, cross_validate, settings, paper_tables), errors=errors)
+        share = TUNING_SHARE if fine_tune else LEARNING_SHARE if cross_validate or base.site else 0
+        learning, progress = part_of(progress, 0, share), part_of(progress, share, 1)
+        method = contouring(folders, base, reader, settings, validation, paper_tables, jobs, learning)
 
     found, worst = _score_cases(folders, reader, method, tolerance_mm, bool(output), jobs, progress)
-    found = replace(found, earlier=earlier, with_paper_tables=paper_tables)
+    if cross_validate and not fine_tune:
+        found = replace(found, rows=_calibrated_by_the_others(found.rows))
+    found = replace(found, limits=accepted, earlier=earlier, with_paper_tables=paper_tables)
     if output:
         progress("Writing the report", 1.0)
         found = _saved(found, report.page(found, worst), Path(output), force)
     return found
+
+
+def _calibrated_by_the_others(rows: list[ScoreRow]) -> list[ScoreRow]:
+    """Calibrate each confidence on the other patients, as training would, without contouring them all again."""
+
+    def calibrated(row: ScoreRow) -> ScoreRow:
+        if row.confidence is None:
+            return row
+        alike = (other for other in rows if (other.structure, other.variant) == (row.structure, row.variant))
+        scores = [Score(other.scores["dice"], other.confidence) for other in alike if other.patient != row.patient]
+        return replace(row, confidence=row.confidence ** calibration_power(scores))
+
+    return list(map(calibrated, rows))
 
 
 def _saved(found: Evaluation, page: str, folder: Path, force: bool) -> Evaluation:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, median, stdev
 
+from prostateseg.cohort.limits import Limit
+from prostateseg.cohort.scores import SCORES
 from prostateseg.cohort.tables import Table, cell, csv_bytes, printable
 from prostateseg.errors import IN_PYTHON, InputError, Wording, explain
 from prostateseg.io.formats import AnyPath, read_small
@@ -15,35 +17,6 @@ from prostateseg.modalities import CT, TRUS
 from prostateseg.structures import BY_NAME, PROSTATE, RECTUM
 
 MAIN = "main"  # the variant that was asked for, beside the papers' ablations
-# Every score of metrics.py: its heading and decimals.
-SCORES = {
-    "dice": ("Dice", 3),
-    "overlap_error": ("Overlap error", 3),
-    "volume_ml": ("Volume, mL", 1),
-    "reference_volume_ml": ("Reference volume, mL", 1),
-    "volume_error_percent": ("Volume error, %", 1),
-    "surface_dice": ("Surface Dice", 3),
-    "mean_distance_mm": ("Mean distance, mm", 2),
-    "rms_distance_mm": ("RMS distance, mm", 2),
-    "distance_95_mm": ("95% distance, mm", 1),
-    "max_distance_mm": ("Maximum distance, mm", 1),
-    "added_path_mm": ("Added path length, mm", 0),
-    "bottom_error_mm": ("Apex or bottom error, mm", 1),
-    "top_error_mm": ("Base or top error, mm", 1),
-    "bottom_third_covered": ("Apex or bottom third covered", 3),
-    "middle_third_covered": ("Middle third covered", 3),
-    "top_third_covered": ("Base or top third covered", 3),
-    "beyond_5_mm_ml": ("Reference beyond a 5 mm margin, mL", 2),
-    "rectal_wall_error_mm": ("Rectal wall error, mm", 1),
-    "common_dice": ("Common slices: Dice", 3),
-    "common_mean_distance_mm": ("Common slices: mean distance, mm", 2),
-    "common_distance_95_mm": ("Common slices: 95% distance, mm", 1),
-    "v_d": ("v_d", 3),
-    "v_fa": ("v_fa", 3),
-    "ray_mean_mm": ("Mean ray distance, mm", 1),
-    "ray_median_mm": ("Median ray distance, mm", 1),
-    "ray_max_mm": ("Maximum ray distance, mm", 1),
-}
 COMPARED = ("dice", "mean_distance_mm", "distance_95_mm")
 NOTABLE_DICE_LOSS = 0.02
 
@@ -75,6 +48,7 @@ class Evaluation:
     errors: dict[str, InputError]  # by case
     warnings: list[str]
     notes: list[tuple[str, str]]  # a case, and a note on one of its references
+    limits: Sequence[Limit] = ()
     earlier: Earlier | None = None
     with_paper_tables: bool = False
     folder: Path | None = None  # where its files were written
@@ -83,6 +57,17 @@ class Evaluation:
     def failures(self) -> dict[str, str]:
         """Why each case that has no rows could not be scored."""
         return {name: str(error) for name, error in self.errors.items()}
+
+    @property
+    def passed(self) -> bool | None:
+        """Whether every case was scored and is within every limit, and no limit went untried. None without limits."""
+        if not self.limits:
+            return None
+        return not self.errors and all(self.select(each.structure) and not self.outside(each) for each in self.limits)
+
+    def outside(self, limit: Limit) -> list[ScoreRow]:
+        """Return the rows that a limit does not admit."""
+        return [row for row in self.select(limit.structure) if not limit.admits(row.scores)]
 
     @property
     def structures(self) -> list[str]:
@@ -98,10 +83,11 @@ class Evaluation:
     def headline(self) -> str:
         cases, patients = len({row.case for row in self.rows}), len({row.patient for row in self.rows})
         missing = f" Not scored, and in no mean: {len(self.failures)}." if self.failures else ""
-        return f"{self.method}. Cases: {cases}. Patients: {patients}.{missing}"
+        verdict = {None: "", True: " Passed every limit.", False: " NOT PASSED: see the limits."}[self.passed]
+        return f"{self.method}. Cases: {cases}. Patients: {patients}.{missing}{verdict}"
 
     def tables(self, wording: Wording) -> list[Table]:
-        tables = [_by_case(self), _summary(self)]
+        tables = [_by_case(self), _summary(self), *_against_limits(self)]
         if self.earlier is not None:
             tables += _comparison(self, self.earlier)
         if self.with_paper_tables:
@@ -176,13 +162,32 @@ def _summary(found: Evaluation) -> Table:
         ["Cases", *(str(len(rows)) for rows in by_structure)],
         ["Of them, not contoured", *(str(_values(rows, "volume_ml").count(0)) for rows in by_structure)],
     ]
-    for score, (heading, decimals) in SCORES.items():
-        lines.append([heading, *(_mean_and_spread(_values(rows, score), decimals) for rows in by_structure)])
+    for score, kind in SCORES.items():
+        lines.append([kind.heading, *(_mean_and_spread(_values(rows, score), kind.decimals) for rows in by_structure)])
+    confidences = ([row.confidence for row in rows if row.confidence is not None] for rows in by_structure)
+    lines.append(["Confidence shown", *(_mean_and_spread(values, 3) for values in confidences)])
     note = (
         "Errors are positive where the contour reaches beyond the reference. "
         f"Surface Dice and added path length allow {found.tolerance_mm:g} mm."
     )
     return Table("Mean ± standard deviation", ["Score", *found.structures], lines, note)
+
+
+def _against_limits(found: Evaluation) -> list[Table]:
+    verdicts, misses = [], []
+    for limit in found.limits:
+        kind, cases, outside = SCORES[limit.score], len(found.select(limit.structure)), found.outside(limit)
+        verdict = "not tried: no reference" if not cases else "FAILED" if outside else "passed"
+        what = [limit.structure, kind.heading, limit.text()]
+        mean = _figure(found.values(limit.structure, limit.score), kind.decimals)
+        verdicts.append([*what, mean, f"{cases - len(outside)} of {cases}", verdict])
+        misses += [[row.case, *what, _figure(_values([row], limit.score), kind.decimals)] for row in outside]
+    note = "A limit is passed if every case is within it. The run passes if, besides, every case could be scored."
+    tables = (
+        Table("Against your limits", ["Structure", "Score", "Limit", "Mean", "Cases within", "Result"], verdicts, note),
+        Table("Cases outside a limit", ["Case", "Structure", "Score", "Limit", "Value"], misses),
+    )
+    return [table for table in tables if table.rows]
 
 
 def _comparison(found: Evaluation, earlier: Earlier) -> list[Table]:
@@ -193,7 +198,7 @@ def _comparison(found: Evaluation, earlier: Earlier) -> list[Table]:
         for score in COMPARED:
             own = [(old, row.scores) for row, old in pairs if row.structure == structure]
             if both := [(old[score], new[score]) for old, new in own if score in old and score in new]:
-                heading, decimals = SCORES[score]
+                heading, decimals = SCORES[score].heading, SCORES[score].decimals
                 before, after = map(fmean, zip(*both, strict=True))
                 figures = (f"{before:.{decimals}f}", f"{after:.{decimals}f}", f"{after - before:+z.{decimals}f}")
                 lines.append([structure, heading, str(len(both)), *figures])
@@ -250,7 +255,8 @@ def _ablation(found: Evaluation, title: str, scores: Sequence[str], statistic: S
     """Return a table with a column for each variant, or none if there is only the main one."""
     variants = list(dict.fromkeys(row.variant for row in found.rows))
     lines = [
-        [organ, SCORES[key][0], *(_figure(found.values(organ, key, v), SCORES[key][1], statistic) for v in variants)]
+        [organ, SCORES[key].heading]
+        + [_figure(found.values(organ, key, variant), SCORES[key].decimals, statistic) for variant in variants]
         for organ in found.structures
         if organ in (PROSTATE.name, RECTUM.name)
         for key in scores

@@ -1,36 +1,64 @@
-"""The model that contours each case of an evaluation: one that was given none of that patient's cases to learn."""
+"""Holding patients back, so that each is contoured by a model that was given none of their cases to learn."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from prostateseg.cohort.training import TrainingCase, with_learned, without_cases
+from prostateseg.cohort.learning import TrainingCase, with_learned, without_cases
 from prostateseg.errors import InputError
 from prostateseg.model import Model
 
+_USUAL_FOLDS = 4
+_CHECKED_FOLDS, _MOST_PATIENTS_PER_CHECK = 3, 7  # more would take longer, and tell little more
 
-def split(cases: Sequence[TrainingCase], folds: int | None, cross_validate: bool) -> list[list[TrainingCase]]:
-    """Return the cases in folds, by default one for each patient. A patient's scans stay together."""
-    patients = list(dict.fromkeys(case.patient for case in cases))
-    if cross_validate and len(patients) < 2:
+
+@dataclass(frozen=True)
+class Validation:
+    """How to cross-validate."""
+
+    leave_one_out: bool
+    folds: int | None  # where neither this nor the former is given, there are up to _USUAL_FOLDS
+    fine_tune: bool
+
+
+def split(cases: Sequence[TrainingCase], validation: Validation | None) -> list[list[TrainingCase]]:
+    """Return the cases in the validation's folds, or else in one for each patient. A patient's scans stay together."""
+    patients = len({case.patient for case in cases})
+    if validation and patients < 2:
         raise InputError(
             "Cross-validation needs at least two usable cases of different patients. If anonymising gave all "
             "patients one ID, put a patient.txt with a key of your own in each case's folder."
         )
-    if folds is not None and not 2 <= folds <= len(patients):
-        raise InputError(f"With {len(patients)} patients, the folds must number from 2 to {len(patients)}.")
-    count = folds or len(patients)
+    if validation is None or validation.leave_one_out:
+        return _dealt(cases, patients)
+    if validation.folds is not None and not 2 <= validation.folds <= patients:
+        raise InputError(f"With {patients} patients, the folds must number from 2 to {patients}.")
+    return _dealt(cases, validation.folds or min(patients, _USUAL_FOLDS))
+
+
+def folds_to_check(cases: Sequence[TrainingCase]) -> list[list[TrainingCase]]:
+    """Return the few folds that a training holds back in turn: all of a small cohort, and none of a single patient."""
+    patients = len({case.patient for case in cases})
+    if patients < 2:
+        return []
+    count = max(min(patients, _CHECKED_FOLDS), math.ceil(patients / _MOST_PATIENTS_PER_CHECK))
+    return _dealt(cases, count)[:_CHECKED_FOLDS]
+
+
+def others(held_back: Sequence[TrainingCase], cases: Sequence[TrainingCase]) -> list[TrainingCase]:
+    """Return the cases of the patients who are not held back."""
+    patients = {case.patient for case in held_back}
+    return [case for case in cases if case.patient not in patients]
+
+
+def learned_without(held_back: Sequence[TrainingCase], base: Model, cases: Sequence[TrainingCase]) -> Model:
+    """Return `base` with the records of the other patients' cases, and with none of these patients'."""
+    patients = {case.patient for case in held_back}
+    theirs = [case for case in cases if case.patient in patients]
+    return with_learned(without_cases(base, theirs), others(held_back, cases))
+
+
+def _dealt(cases: Sequence[TrainingCase], count: int) -> list[list[TrainingCase]]:
+    patients = dict.fromkeys(case.patient for case in cases)
     fold_of = {patient: index % count for index, patient in enumerate(patients)}
     return [[case for case in cases if fold_of[case.patient] == fold] for fold in range(count)]
-
-
-def models_by_case(base: Model, folds: list[list[TrainingCase]], cross_validate: bool) -> dict[str, Model]:
-    """Return each case's model: `base` less that case's fold and, to cross-validate, trained on the other folds.
-
-    Training sees only the other folds' cases, so nothing that it learns can come from those that are scored.
-    """
-    models: dict[str, Model] = {}
-    for held_out in folds:
-        model = without_cases(base, held_out)
-        if cross_validate:
-            model = with_learned(model, [case for fold in folds if fold is not held_out for case in fold])
-        models |= {case.name: model for case in held_out}
-    return models

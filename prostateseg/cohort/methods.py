@@ -7,8 +7,12 @@ from importlib import import_module
 from pathlib import Path
 
 from prostateseg import api
-from prostateseg.cohort import holding_out, training
+from prostateseg.cohort import holding_out
+from prostateseg.cohort.checking import Trainer
 from prostateseg.cohort.findings import MAIN
+from prostateseg.cohort.holding_out import Validation
+from prostateseg.cohort.learning import TrainingCase, definition_warnings, survey, without_cases
+from prostateseg.cohort.reading import Reader
 from prostateseg.cohort.settings import Settings
 from prostateseg.errors import InputError
 from prostateseg.io.cases import Case
@@ -16,6 +20,7 @@ from prostateseg.io.contours.names import Names
 from prostateseg.io.formats import LABEL_SUFFIXES, files_in, list_folder, stem_of, suffix_of
 from prostateseg.io.model_description import structures_of
 from prostateseg.model import Model
+from prostateseg.progress import Progress, headed, part_of
 from prostateseg.result import Result
 
 
@@ -39,34 +44,75 @@ class Method:
 
 
 def contouring(
-    base: Model,
-    cases: list[training.TrainingCase],
-    folds: int | None,
-    cross_validate: bool,
+    folders: Mapping[str, Path],
+    model: Model,
+    reader: Reader,
     settings: Settings,
+    validation: Validation | None,
     with_ablations: bool,
+    jobs: int | None,
+    progress: Progress,
 ) -> Method:
-    """Return the method that contours each case. `cases` is empty where there is nothing to learn or to hold out."""
-    import_module(f"prostateseg.{base.modality}.pipeline")  # now, as threads that import at once can stall
-    models = holding_out.models_by_case(base, holding_out.split(cases, folds, cross_validate), cross_validate)
+    """Return the method that contours each case with `model`, less what it learned from that patient.
+
+    To validate, each fold's model is then trained on the other folds alone, its network included.
+    """
+    fine_tune = bool(validation and validation.fine_tune)
+    trainer = Trainer(model, reader, fine_tune, jobs)
+    base, cases, errors = trainer.base, list[TrainingCase](), dict[str, InputError]()
+    if validation or base.site:
+        reading = part_of(progress, 0, 0.1) if fine_tune else progress
+        cases = survey(folders, base, reader, errors, jobs, reading, learn=bool(validation), fine_tune=fine_tune)
+    folds = holding_out.split(cases, validation)
+    models: dict[str, Model] = {}
+    for number, fold in enumerate(folds):
+        if fine_tune:
+            share = part_of(progress, *(0.1 + 0.9 * n / len(folds) for n in (number, number + 1)))
+            its_progress = headed(share, f"Fold {number + 1} of {len(folds)}")
+            its_model, _ = trainer.trained(without_cases(base, fold), holding_out.others(fold, cases), its_progress)
+        else:
+            its_model = holding_out.learned_without(fold, base, cases) if validation else without_cases(base, fold)
+        models |= {case.name: its_model for case in fold}
     variants: dict[str, Settings] = {MAIN: settings, **(settings.ablations() if with_ablations else {})}
 
     def contours(name: str, case: Case) -> dict[str, Contours]:
         scan, model = case.scan, models[name] if cases else base
         return {key: Contours(each.contour(scan, model), each.drawn(scan, model)) for key, each in variants.items()}
 
-    start = f"model {base.provenance.get('site_id', '')}" if base.site else "the built-in model"
-    if folds:
-        title = f"{folds}-fold cross-validation by patient, from {start}"
-    elif cross_validate:
-        title = f"Leave-one-patient-out, from {start}"
-    elif any(case.status != "new" for case in cases):
-        title = f"Contoured with {start}, less what it learned from the patient's scans among these cases"
-    else:
-        title = f"Contoured with {start}"
+    title = _title(base, cases, validation, len(folds))
     if settings.switched_off():
         title += f"; switched off: {', '.join(settings.switched_off())}"
-    return Method(title, contours, warnings=training.definition_warnings(cases, base))
+    warnings = [*_leaks(base, folds), *definition_warnings(cases, base)]
+    if fine_tune:
+        for name in base.structures:
+            count = sum(name in models[fold[0].name].tuned_structures for fold in folds)
+            title += f"; {name} tuned in {count} of {len(folds)} folds" * bool(count)
+    return Method(title, contours, errors, warnings)
+
+
+def _title(base: Model, cases: list[TrainingCase], validation: Validation | None, folds: int) -> str:
+    start = f"model {base.provenance.get('site_id', '')}" if base.site else "the built-in model"
+    if validation:
+        how = "Leave-one-patient-out" if validation.leave_one_out else f"{folds}-fold cross-validation by patient"
+        return f"{how}{', with fine-tuning' * validation.fine_tune}, from {start}"
+    if any(case.status != "new" for case in cases) and not base.tuned_structures:
+        return f"Contoured with {start}, less what it learned from the patient's scans among these cases"
+    return f"Contoured with {start}"
+
+
+def _leaks(base: Model, folds: list[list[TrainingCase]]) -> list[str]:
+    """Warn where a tuned network has seen the patients that it is scored on, as that cannot be taken out of it."""
+    if not base.tuned_structures:
+        return []
+    cases = [case for fold in folds for case in fold]
+    patients = {case.patient for case in cases if case.entry["scan"] in base.tuned_on}
+    unknown = "A model holds no IDs, so a patient is recognised only if the very scan that it learned is given."
+    if seen := [case.name for case in cases if case.patient in patients]:
+        return [
+            f"These scores are too good: the network was fine-tuned on the patients of {len(seen)} of the "
+            f"{len(cases)} cases ({', '.join(seen)}). Score other patients, or validate with fine-tuning. {unknown}"
+        ]
+    return [f"The network was fine-tuned on {len(base.tuned_on)} scans, and none of them is among these. {unknown}"]
 
 
 def finished_labels(labels: Path, folders: Mapping[str, Path], names: Names, axes: str | None) -> Method:

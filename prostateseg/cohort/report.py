@@ -12,8 +12,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from prostateseg import __version__
-from prostateseg.cohort.findings import SCORES, Evaluation
-from prostateseg.cohort.tables import cell, printable
+from prostateseg.cohort.findings import Evaluation
+from prostateseg.cohort.scores import SCORES
+from prostateseg.cohort.tables import Table, cell, printable
 from prostateseg.io.cases import Case
 from prostateseg.modalities import MODALITIES
 from prostateseg.preview import colour_of, picture
@@ -31,6 +32,15 @@ figure { margin: 1em 0; break-inside: avoid }
 .note { color: #666 }
 .warning { background: #fff3d6; border-left: 4px solid #e09000; padding: .5em 1em }
 """
+MEANINGS = Table(
+    "What the scores mean",
+    ["Score", "Of the contour that is scored, against yours"],
+    [
+        *((kind.heading, kind.meaning) for kind in SCORES.values()),
+        ("Confidence shown", "The Dice that the program expected before it saw your contour. The two should be close."),
+    ],
+    "Two clinicians do not draw alike either. Score one colleague against another to see what can be reached.",
+)
 
 
 def case_picture(case: Case, result: Result) -> bytes:
@@ -47,7 +57,7 @@ def page(found: Evaluation, worst: Iterable[tuple[str, bytes]]) -> str:
         f"<p>{_text(found.headline())}</p>",
         *(f'<p class="warning">{_text(warning)}</p>' for warning in found.warnings),
         _image(_plots(found), "png", "Scores of each case"),
-        *(table.html() for table in (summary, *others)),
+        *(table.html() for table in (*others, summary, MEANINGS)),
         "<h2>The worst cases, by their lowest Dice</h2>",
     ]
     for name, content in worst:
@@ -75,7 +85,7 @@ def _plots(found: Evaluation) -> bytes:
     colours = {name: colour_of(BY_NAME[name]) for name in found.structures}
     for plot, score in zip(plots, ("dice", "surface_dice", "distance_95_mm"), strict=False):
         _strips(plot, {name: (found.values(name, score), colour) for name, colour in colours.items()})
-        plot.set_title(SCORES[score][0])
+        plot.set_title(SCORES[score].heading)
     plots[2].set_ylim(bottom=0)
 
     organ = found.structures[0]
@@ -98,7 +108,7 @@ def _plots(found: Evaluation) -> bytes:
         plots[5].set(title="Dice against the earlier run", xlabel="Earlier", ylabel="Now")
     else:
         _strips(plots[5], {name: (found.values(name, "added_path_mm"), colour) for name, colour in colours.items()})
-        plots[5].set(title=SCORES["added_path_mm"][0], ylim=(0, None))
+        plots[5].set(title=SCORES["added_path_mm"].heading, ylim=(0, None))
     for plot in plots:
         plot.spines[["top", "right"]].set_visible(False)
     file = io.BytesIO()

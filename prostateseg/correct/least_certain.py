@@ -9,7 +9,6 @@ from scipy.spatial.distance import cdist
 from prostateseg.correct import border
 from prostateseg.grid import Grid, bounds
 from prostateseg.result import Point
-from prostateseg.structures import BY_NAME
 
 SEEN_MM = 15.0  # how far around a point the reviewer has looked
 AREA_MM = 5.0  # a doubtful area counts for more than a doubtful voxel
@@ -23,15 +22,14 @@ def least_certain_point(
     image: np.ndarray,
     mask: np.ndarray,
     grid: Grid,
-    organ: str,
     uncertainty: sitk.Image | None,
     seen_mm: ArrayLike = (),
 ) -> Point | None:
     """Return the next place on the mask's border, away from the points already seen, if there is one.
 
-    Both arrays are on the grid. `uncertainty` is a Result's, which says nothing about bones.
+    Both arrays are on the grid. `uncertainty` is a Result's.
     """
-    if uncertainty is None or (organ in BY_NAME and BY_NAME[organ].is_bone) or not mask.any():
+    if uncertainty is None or not mask.any():
         return None
     window = grid.window(grid.crop(bounds(mask)).corners_mm(), ROOM_MM)
     grey = border.thinned(image[window], grid.crop(window))[0]

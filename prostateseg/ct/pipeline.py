@@ -153,7 +153,7 @@ def contour(
         CT.key,
         flags,
         measurements={name: {"volume_ml": volumes_ml[name]} for name in drawn},
-        confidence=confidence,
+        confidence=model.calibrated(confidence, settings_of(model).calibration),
         bones=bones.grid.image(bones.labels),
         planes=in_patient(pelvis.planes, frame),
         provenance={"costs": fit.costs},

@@ -33,6 +33,8 @@ class Settings:
     square_ends: bool  # end on a whole section, in whole slices and without specks
     rectum_below_floor_mm: float
     follows_cortex: bool
+    # The powers that bring confidence to the Dice of real scans. Testing/benchmarks/confidence.py finds them.
+    calibration: Mapping[str, float]
 
 
 VERSIONS = {
@@ -52,6 +54,7 @@ VERSIONS = {
         square_ends=False,
         rectum_below_floor_mm=3,
         follows_cortex=False,
+        calibration={},
     ),
     2: Settings(
         removes_shading=True,
@@ -75,6 +78,7 @@ VERSIONS = {
         square_ends=True,
         rectum_below_floor_mm=6,
         follows_cortex=True,
+        calibration={},
     ),
 }
 

@@ -58,6 +58,7 @@ def load_model(path: AnyPath | None, modality: str) -> Model:
             site_entries,
             method_version=about.get("method_version", 1),
             tuned_structures=tuple(about.get("tuned_structures", ())),
+            tuned_on=tuple(about.get("tuned_on", ())),
             calibration=about.get("calibration", {}),
         )
         if path is not None:  # say so now, and not midway through a cohort
@@ -74,6 +75,7 @@ def save_model(model: Model, path: AnyPath, *, force: bool = False, inputs: Iter
         "networks": {name: _description(name, network) for name, network in model.networks.items()},
         "method_version": model.method_version,
         "tuned_structures": model.tuned_structures,
+        "tuned_on": model.tuned_on,
         "calibration": dict(model.calibration),
         "simulated": len(model.simulated),
         "site": len(model.site),

@@ -63,7 +63,7 @@ class ContourLogic(ScriptedLoadableModuleLogic):
             parameters.UnsetParameter(key)
 
     def remembered(self, key: str) -> str | None:
-        """Return a choice that outlasts Slicer: "model", "protocol", "library", "names", "report" or "exports"."""
+        """Return a path that outlasts Slicer: model, protocol, library, names, limits, report or exports."""
         return qt.QSettings().value(f"{self.moduleName}/{key}") or None
 
     def remember(self, key: str, path: str | Path | None) -> None:
@@ -145,22 +145,29 @@ class ContourLogic(ScriptedLoadableModuleLogic):
 
         return library.add_case(segmentation, self.modality, folder, **callbacks)
 
-    def train(self, folder: str | Path, output: str | Path, force: bool = False, **callbacks: Any) -> Job:
-        """Start training a model on a folder of cases."""
+    def train(
+        self, folder: str | Path, output: str | Path, force: bool = False, fine_tune: bool = False, **callbacks: Any
+    ) -> Job:
+        """Start training a model on a folder of cases. With `fine_tune` its network learns too."""
         from prostateseg.scene import library
 
-        return library.train(self._cohort(folder) | {"model": self.model_path()}, output, force, **callbacks)
+        return library.train(self._cohort(folder, fine_tune) | {"model": self.model_path()}, output, force, **callbacks)
 
-    def validate(self, folder: str | Path, output: str | Path, **callbacks: Any) -> Job:
-        """Start a leave-one-patient-out validation on a folder of cases."""
+    def validate(self, folder: str | Path, output: str | Path, fine_tune: bool = False, **callbacks: Any) -> Job:
+        """Start validating that training on a folder of cases, patient by patient."""
         from prostateseg.scene import library
 
         packages.require(packages.MATPLOTLIB, "The validation report")
-        return library.validate(self._cohort(folder), output, **callbacks)
+        return library.validate(
+            self._cohort(folder, fine_tune) | {"limits": self.remembered("limits")}, output, **callbacks
+        )
 
-    def _cohort(self, folder: str | Path) -> dict[str, Any]:
+    def _cohort(self, folder: str | Path, fine_tune: bool) -> dict[str, Any]:
         self.require_packages()
-        return {"modality": self.modality, "library": folder, "names": self.remembered("names")}
+        if fine_tune:
+            packages.require(packages.PYTORCH, "“Fine-tune the network”")
+        names = self.remembered("names")
+        return {"modality": self.modality, "library": folder, "names": names, "fine_tune": fine_tune}
 
     def select(self, volume: Any, segmentation: Any) -> None:
         """Choose what the panel shows."""

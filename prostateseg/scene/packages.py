@@ -4,26 +4,44 @@ import importlib
 import importlib.metadata
 import importlib.util
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import slicer
 
 from prostateseg.errors import InputError
 
-SCIKIT_LEARN = ("scikit-learn", "sklearn")  # as pip and as Python name it
-MATPLOTLIB = ("matplotlib", "matplotlib")
+
+class Package(NamedTuple):
+    """A library that is installed when it is first needed."""
+
+    name: str  # as pip names it
+    module: str
+    size: str = ""  # a sentence, where it is large
 
 
-def require(package: tuple[str, str], purpose: str) -> None:
+SCIKIT_LEARN = Package("scikit-learn", "sklearn")
+MATPLOTLIB = Package("matplotlib", "matplotlib")
+PYTORCH = Package(
+    "torch",
+    "torch",
+    "It is PyTorch: about 3 GB to download with its GPU libraries, and 5 GB on disk. "
+    if sys.platform == "linux"
+    else "It is PyTorch: about 130 MB to download, and 600 MB on disk. ",
+)
+
+
+def require(package: Package, purpose: str) -> None:
     """Return once the package is there. It is installed only if the user agrees, and nothing else is changed."""
-    name, module = package
+    name, module, size = package
     importlib.invalidate_caches()
     if importlib.util.find_spec(module):
         return
     question = (
         f"{purpose} needs the Python package {name}. Download it and install it in Slicer now?\n\n"
-        "This is needed only once. Nothing that Slicer already has is changed, and no patient data is sent."
+        f"{size}This is needed only once. Nothing that Slicer already has is changed, and no patient data is sent."
     )
     if not slicer.util.confirmOkCancelDisplay(question):
         raise InputError(f"{purpose} needs the Python package {name}, which was not installed.")

@@ -9,4 +9,5 @@ IN_THE_PANEL: Wording = {
     Remedy.NAMES: "Say which structure is which in a names file, under Your clinic's model.",
     Remedy.CONTOUR_CT: "Use the PelvicSeg module.",
     Remedy.CONTOUR_TRUS: "Use the TRUSAtlasSeg module.",
+    Remedy.FINE_TUNE: "Tick “Fine-tune the network”, and train again.",
 }

@@ -73,7 +73,7 @@ class Tuner:
         self._network = model.networks[self._recipe.network]
         self._simulated = cache(partial(self._recipe.simulate, self._network))
 
-    def tuned(self, examples: Sequence[Example], progress: Progress) -> Network:
+    def tuned(self, examples: Sequence[Example], stage: str, progress: Progress) -> Network:
         """Return the network after training on these examples. The same examples give the same weights."""
         recipe, network = self._recipe, self._network
         simulated_share = recipe.simulated_worth_cases / (recipe.simulated_worth_cases + len(examples))
@@ -85,14 +85,14 @@ class Tuner:
             return recipe.site_sample(network, rng, (example.image, example.labels))
 
         unet, steps = UNet.load(network.weights), int(np.clip(recipe.steps_per_case * len(examples), *recipe.steps))
-        train(unet, Minibatches(sample, recipe.batch_size), steps, recipe.rate, progress, recipe.absent_slack)
+        minibatches = Minibatches(sample, recipe.batch_size)
+        train(unet, minibatches, steps, recipe.rate, lambda _, done: progress(stage, done), recipe.absent_slack)
         return replace(network, weights=unet.weights())
 
-
-def averaged(networks: Sequence[Network]) -> Network:
-    """Return the network whose weights are the mean of these. That is sound only if all were tuned from one."""
-    weights = {
-        key: np.mean([network.weights[key] for network in networks], axis=0, dtype=float).astype(array.dtype)
-        for key, array in networks[0].weights.items()
-    }
-    return replace(networks[0], weights=weights)
+    def averaged(self, networks: Sequence[Network]) -> Network:
+        """Return the mean of networks that it tuned. They began as one and stayed close, so their mean is as good."""
+        weights = {
+            key: np.mean([network.weights[key] for network in networks], axis=0, dtype=float).astype(array.dtype)
+            for key, array in self._network.weights.items()
+        }
+        return replace(self._network, weights=weights)

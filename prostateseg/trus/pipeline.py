@@ -105,6 +105,7 @@ def contour(
         result.uncertainty = _in_patient(orientation.stored(Block(np.tanh(error / _LARGE_ERROR), window_mm)), grid)
         quality.refuse_implausible(result, click_mm is not None)
         result.flags += quality.fit_flags(result, settings.good_confidence)
+        result.confidence = model.calibrated(result.confidence, settings.calibration)
     return result
 
 

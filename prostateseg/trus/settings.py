@@ -1,5 +1,6 @@
 """How the engine uses an atlas. Each version of the method goes with the networks that it was tuned on."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from prostateseg.model import Model
@@ -14,15 +15,18 @@ class Settings:
     simulated_say: float  # the paper's stages' share of the result, when the atlas has only simulated cases
     follows_detail: bool  # of a scan that is finer than the window
     good_confidence: float  # a result below it is flagged; the later networks are surer of themselves
+    # The power that brings confidence to the Dice of real scans. Testing/benchmarks/confidence.py finds it.
+    calibration: Mapping[str, float]
 
 
 VERSIONS = {
-    1: Settings(more_views=((1.2, (2,)),), simulated_say=1, follows_detail=False, good_confidence=0.82),
+    1: Settings(more_views=((1.2, (2,)),), simulated_say=1, follows_detail=False, good_confidence=0.82, calibration={}),
     2: Settings(
         more_views=((0.9, (2,)), (0.85, ()), (0.8, (2,)), (0.78, ())),
         simulated_say=0.3,
         follows_detail=True,
         good_confidence=0.87,
+        calibration={},
     ),
 }
 

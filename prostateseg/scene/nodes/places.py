@@ -76,7 +76,7 @@ class DoubtfulPlaces:
         image, uncertainty = grey(volumes.voxels_of(volume)[wider]), results.uncertainty(self._segmentation)
         seen_mm = grid.points_mm(np.reshape(seen_zyx, (-1, 3)))
         point_mm = least_certain.least_certain_point(
-            image, np.pad(mask, padding), grid.crop(wider), name, uncertainty, seen_mm
+            image, np.pad(mask, padding), grid.crop(wider), uncertainty, seen_mm
         )
         return None if point_mm is None else tuple(grid.indices_zyx(point_mm).tolist())
 

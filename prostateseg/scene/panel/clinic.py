@@ -25,8 +25,8 @@ class ClinicSection:
         self.widget, self.ui = load_ui("Clinic.ui")
         self.activity = Activity(self.ui.activityLayout, self._enable)
         self.ui.library.filters = ctk.ctkPathLineEdit.Dirs
-        self.ui.model.filters = self.ui.names.filters = ctk.ctkPathLineEdit.Files
-        for key in ("model", "library", "names"):
+        self.ui.model.filters = self.ui.names.filters = self.ui.limits.filters = ctk.ctkPathLineEdit.Files
+        for key in ("model", "library", "names", "limits"):
             getattr(self.ui, key).currentPath = self._logic.remembered(key) or ""
             for signal in ("currentPathChanged(QString)", "validInputChanged(bool)"):  # emptying sends only the second
                 getattr(self.ui, key).connect(signal, partial(self._on_path_changed, key))
@@ -73,9 +73,9 @@ class ClinicSection:
 
         def trained(account: str) -> None:
             self.ui.model.currentPath = str(output)
-            self._tell(f"Saved as {output.name}, which Apply now uses. Check below what it learned from.", account)
+            self._tell(f"Saved as {output.name}, which Apply now uses. Check below what it learned and found.", account)
 
-        self.activity.run(partial(self._logic.train, library, output, force=force), trained)
+        self.activity.run(partial(self._logic.train, library, output, force, self.ui.fineTune.checked), trained)
 
     def _validate(self) -> None:
         library = Path(self.ui.library.currentPath)
@@ -88,7 +88,7 @@ class ClinicSection:
             self._tell(f"The report is in {outcome[0].parent}.", outcome[1])
             self._open_report()
 
-        self.activity.run(partial(self._logic.validate, library, output), validated)
+        self.activity.run(partial(self._logic.validate, library, output, self.ui.fineTune.checked), validated)
 
     def _tell(self, outcome: str, details: str) -> None:
         self.activity.say(outcome)

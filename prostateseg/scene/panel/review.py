@@ -10,6 +10,7 @@ import slicer
 from prostateseg.correct.history import Step
 from prostateseg.errors import InputError
 from prostateseg.io.models import load_model
+from prostateseg.modalities import MODALITIES
 from prostateseg.model import Model
 from prostateseg.scene.nodes import places, segments, views, volumes
 from prostateseg.scene.nodes.corrections import Corrections, corrections_of
@@ -51,6 +52,7 @@ class ReviewSection:
         self._tools = {_BORDER: ui.borderButton, _CENTRE: centre_button, _PAINT: ui.paintButton, _ERASE: ui.eraseButton}
         for tool, button in self._tools.items():
             button.connect("clicked(bool)", partial(self._on_tool_clicked, tool))
+        ui.doubtButton.visible = MODALITIES[context.logic.modality].shows_least_certain
         ui.brushSize.connect("valueChanged(int)", self.brush.set_diameter)
         self.brush.ui.editorSection.connect("contentsCollapsed(bool)", lambda _: context.changed())
         for button, action in (

@@ -53,9 +53,16 @@ def copy_case(folder: Path, progress: Progress, *, source: Source, modality: str
 
 
 def train(
-    folder: Path, progress: Progress, *, modality: str, library: str, names: str | None, model: str | None
+    folder: Path,
+    progress: Progress,
+    *,
+    modality: str,
+    library: str,
+    names: str | None,
+    fine_tune: bool,
+    model: str | None,
 ) -> str:
-    """Learn from exactly the library's cases. Those that `model` has learned already are not learned again."""
+    """Learn from exactly the library's cases. Without fine-tuning, those that `model` has are not learned again."""
     from prostateseg.cohort import training
     from prostateseg.io.models import save_model
 
@@ -63,22 +70,40 @@ def train(
     with suppress(InputError):  # a model that is gone only costs time
         earlier = api.as_model(model, modality)
     if earlier and earlier.weights_id != api.as_model(None, modality).weights_id:
-        earlier = None  # training again is how a clinic takes up a new built-in model
-    done = training.train(modality, library, add_to=earlier, names=names, progress=progress)
+        earlier = None  # training again is how a clinic takes up a new built-in model, or drops a tuned one
+    done = training.train(
+        modality, library, add_to=None if fine_tune else earlier, names=names, fine_tune=fine_tune, progress=progress
+    )
     if len(done.model.site) > len(done.cases):  # it had cases that are not in the library
         done = training.train(modality, library, names=names, progress=progress)
     save_model(done.model, folder / "model.npz")
     return done.text(IN_THE_PANEL)
 
 
-def validate(folder: Path, progress: Progress, *, modality: str, library: str, names: str | None) -> str:
-    """Leave a leave-one-patient-out report in the folder, and return its summary."""
+def validate(
+    folder: Path,
+    progress: Progress,
+    *,
+    modality: str,
+    library: str,
+    names: str | None,
+    fine_tune: bool,
+    limits: str | None,
+) -> str:
+    """Leave a report of a cross-validation by patient in the folder, and return its summary."""
     from prostateseg.cohort.evaluation import evaluate
 
-    output = folder / "validation"
-    return evaluate(library, output, modality=modality, leave_one_out=True, names=names, progress=progress).text(
-        IN_THE_PANEL
+    found = evaluate(
+        library,
+        folder / "validation",
+        modality=modality,
+        leave_one_out=not fine_tune,  # tuning once for each patient would take hours
+        fine_tune=fine_tune,
+        limits=limits,
+        names=names,
+        progress=progress,
     )
+    return found.text(IN_THE_PANEL)
 
 
 def _scan(folder: Path, source: Source, modality: str) -> Scan:
