@@ -111,15 +111,15 @@ def test_finished_labels_are_matched_to_cases_by_name(engine):
 
 
 def test_each_fold_is_trained_on_the_other_patients_alone(monkeypatch):
-    given, train = [], holding_out.with_learned
+    given, train, earlier = [], holding_out.with_learned, prostateseg.train_ct("cases/1").model
 
     def noting(model, cases):
         given.append(([case.name for case in cases], [int(record["number"]) for record in model.site]))
         return train(model, cases)
 
     monkeypatch.setattr(holding_out, "with_learned", noting)
-    prostateseg.evaluate("cases", model=prostateseg.train_ct("cases/1").model, leave_one_out=True)
-    assert given == [(["2", "4"], []), (["1", "3", "4"], [1]), (["1", "3", "2"], [1])]
+    prostateseg.evaluate("cases", model=earlier, leave_one_out=True)
+    assert given == [(["2", "4"], []), (["1", "3", "4"], [1]), (["1", "2", "3"], [1])]
 
 
 def test_a_copy_of_the_reference_is_not_scored():

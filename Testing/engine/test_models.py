@@ -125,7 +125,10 @@ def test_a_format_1_ct_model_answers_as_it_did(load_format_1):
     assert model.structures == ("Prostate", "Rectum", "Bladder", "Femur_Head_L", "Femur_Head_R")
     assert model.provenance == {"site_id": "0123456789ab"}
     grid = organ_grid(model.networks["organs"])
-    bones, organs = bone_logits(model, 400 * waves((8, 8, 8))), organ_logits(model, 200 * waves(grid.shape))
+    bones, organs = (
+        bone_logits(model, 400 * waves((8, 8, 8))),
+        organ_logits(model.networks["organs"], 200 * waves(grid.shape)),
+    )
     np.testing.assert_allclose(bones[:, ::4, ::4, ::4], ANSWERS["bones"], atol=1e-5)
     np.testing.assert_allclose(organs[:, ::27, ::49, ::39], ANSWERS["organs"], atol=1e-5)
     z, y, x = grid.axes_mm()

@@ -81,7 +81,7 @@ class Tuner:
         def sample(rng: np.random.Generator) -> Sample:
             if rng.random() < simulated_share:
                 return recipe.simulated_sample(network, rng, self._simulated(int(rng.integers(_SIMULATED_PATIENTS))))
-            example = examples[rng.integers(len(examples))]
+            example = examples[int(rng.integers(len(examples)))]
             return recipe.site_sample(network, rng, (example.image, example.labels))
 
         unet, steps = UNet.load(network.weights), int(np.clip(recipe.steps_per_case * len(examples), *recipe.steps))
