@@ -93,6 +93,16 @@ def test_another_axis_order_gives_the_same_voxels(case, result):
     assert min(agreement(contour_ct(stored).labels, result.labels).values()) > 0.995
 
 
+def test_a_mirrored_patient_gives_mirrored_contours_with_the_femurs_exchanged(case, result):
+    grid = Grid.of(case[0])
+    assert grid.axes[0] in "LR"
+    mirrored = contour_ct(grid.image(voxels(case[0])[:, :, ::-1])).labels
+    exchanged = {FEMUR_LEFT.label: FEMUR_RIGHT.label, FEMUR_RIGHT.label: FEMUR_LEFT.label}
+    expected = sitk.ChangeLabel(grid.image(voxels(result.labels)[:, :, ::-1]), exchanged)
+    assert min(agreement(mirrored, expected).values()) > 0.94
+    assert middle_mm(mirrored, FEMUR_LEFT)[0] > middle_mm(mirrored, FEMUR_RIGHT)[0]
+
+
 def test_an_oblique_grid_gives_the_same_anatomy(case, result):
     axes = Rotation.from_euler("xyz", (20, -15, 30), degrees=True).as_matrix()
     grid = Grid((170, 190, 230), -axes @ (230, 190, 170), np.full(3, 2.0), axes)

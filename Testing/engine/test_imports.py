@@ -55,9 +55,10 @@ def test_a_library_that_not_everyone_has_stays_in_its_folder(library, folder):
     assert users and all(path.parts[0] == folder and path.parent.name != "worker" for path in users)
 
 
-def test_only_a_front_end_names_an_option():
-    with_options = ("cli", "scene", "train")  # the last has the command that rebuilds the models
+def test_only_the_command_line_names_an_option():
+    # Beside the command line: the command that rebuilds the models, pip's options, and a migration of 0.1.0's words.
+    with_options = ("cli/", "train/", "scene/packages.py", "scene/nodes/results.py")
     for path in PACKAGE.rglob("*.py"):
         texts = [node.value for node in ast.walk(ast.parse(path.read_bytes())) if isinstance(node, ast.Constant)]
         named = re.findall(r"(?<![\w-])--[a-z]+", " ".join(map(str, texts)))
-        assert not named or path.relative_to(PACKAGE).parts[0] in with_options, path
+        assert not named or path.relative_to(PACKAGE).as_posix().startswith(with_options), path

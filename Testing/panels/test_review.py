@@ -11,9 +11,10 @@ import vtk
 from panels import user
 from standin import dialogs
 
+from prostateseg import correct_labels
 from prostateseg.correct import border
 from prostateseg.grid import Grid
-from prostateseg.result import Flag
+from prostateseg.result import Flag, Result
 from prostateseg.scene.nodes import corrections, links, results, review_state, segments, volumes
 
 GRID = Grid((40, 100, 100), np.array([-50.0, -50.0, -40.0]), np.array([1.0, 1.0, 2.0]), np.eye(3))
@@ -113,6 +114,14 @@ def state(panel, organ="Prostate"):
 
 def scroll_axial_view_to(z_mm):
     slicer.mrmlScene.GetNodeByID("vtkMRMLSliceNodeRed").JumpSliceByOffsetting(0, 0, z_mm)
+
+
+def test_the_panel_and_python_make_the_same_correction(panel):
+    scan, labels = GRID.image(np.zeros(GRID.shape, np.int16)), GRID.image((GLAND + 2 * RECTUM).astype(np.uint8))
+    in_python = correct_labels(scan, Result.of_labels(labels, "ct"), "prostate", [LEFT, FRONT]).labels
+    click(panel, LEFT, FRONT)
+    assert not np.array_equal(mask(panel), GLAND)
+    assert np.array_equal(mask(panel), sitk.GetArrayViewFromImage(in_python) == 1)
 
 
 def test_a_click_moves_the_border_and_the_table_follows(either_panel):
