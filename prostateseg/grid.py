@@ -45,6 +45,16 @@ class Grid:
         return float(np.prod(self.spacing_mm) * abs(np.linalg.det(self.direction))) / 1000  # slanted axes hold less
 
     @property
+    def steps_mm(self) -> np.ndarray:
+        """The step from one voxel to the next along the array's x, y and z, as rows."""
+        return (self.direction * self.spacing_mm).T
+
+    @property
+    def slice_origins_mm(self) -> np.ndarray:
+        """Where each slice's first voxel lies."""
+        return self.points_mm(np.outer(range(self.shape[0]), (1, 0, 0)))
+
+    @property
     def whole(self) -> Window:
         return tuple(slice(0, count) for count in self.shape)
 

@@ -51,6 +51,11 @@ class Flag:
         return worded(self.message, _FLAG_REMEDIES.get(self.code), wording)
 
 
+def has_flag(flags: Iterable[Flag], code: str) -> bool:
+    """Tell whether any of the flags has this code."""
+    return any(flag.code == code for flag in flags)
+
+
 @dataclass(frozen=True)
 class Plane:
     """A plane through the inner boundary of one bone."""
@@ -102,9 +107,9 @@ class Roi:
     original: Original | None = None
 
     @classmethod
-    def of_organ(cls, organ: Structure, mask: sitk.Image, **fields: Any) -> Self:
+    def of_organ(cls, organ: Structure, mask: sitk.Image, algorithm: str = "", state: str = "") -> Self:
         """Return an organ under its TG-263 name and in its own colour."""
-        return cls(organ.name, mask, organ.colour, organ=organ, kind=ORGAN, **fields)
+        return cls(organ.name, mask, organ.colour, organ=organ, kind=ORGAN, algorithm=algorithm, state=state)
 
     @property
     def is_empty(self) -> bool:
@@ -184,8 +189,8 @@ class Result:
     @classmethod
     def of_labels(cls, labels: sitk.Image, modality: str, flags: Iterable[Flag] = (), **fields: Any) -> Self:
         """Return the result whose organs are those that a model drew in a label map."""
-        drawn = {"algorithm": Algorithm.AUTOMATIC, "state": State.AUTOMATIC}
-        rois = {organ.name: Roi.of_organ(organ, mask, **drawn) for organ, mask in organ_masks(labels).items()}
+        masks = organ_masks(labels)
+        rois = {organ.name: Roi.of_organ(organ, masks[organ], Algorithm.AUTOMATIC, State.AUTOMATIC) for organ in masks}
         return cls(rois, Grid.of(labels), modality, list(flags), **fields)
 
     @property

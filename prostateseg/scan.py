@@ -9,7 +9,7 @@ import SimpleITK as sitk
 
 from prostateseg.errors import InputError, Remedy
 from prostateseg.modalities import MODALITIES
-from prostateseg.result import Flag, Result
+from prostateseg.result import Flag, Result, has_flag
 from prostateseg.structures import STRUCTURES
 
 POSITION_TOLERANCE_MM = 0.11  # some scanners round slice positions to a tenth of a millimetre
@@ -98,8 +98,7 @@ def geometry_flags(scan: Scan, result: Result) -> list[Flag]:
             "Check that none is missing, and review the contours beside the gaps."
         )
         flags.append(Flag("slice_gap", message))
-    raised = {flag.code for flag in result.flags}
-    return [flag for flag in flags if flag.code not in raised]
+    return [flag for flag in flags if not has_flag(result.flags, flag.code)]
 
 
 def _defaults(scan: Scan, modality: str) -> Iterator[Flag]:

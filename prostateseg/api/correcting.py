@@ -29,7 +29,7 @@ from prostateseg.io.formats import AnyPath
 from prostateseg.io.models import load_model
 from prostateseg.modalities import MODALITIES
 from prostateseg.protocols.derive import derive
-from prostateseg.result import UNCLEAR_AXES, Flag, Result
+from prostateseg.result import UNCLEAR_AXES, Flag, Result, has_flag
 from prostateseg.scan import Scan, geometry_flags
 from prostateseg.structures import PROSTATE
 from prostateseg.trus.finished import measure_labels
@@ -98,7 +98,7 @@ def correct_labels(
     steps: list[Click | End] = [Click(organs[0], (x, y, z)) for x, y, z in points]
     if any(ends.values()) and not MODALITIES[before.modality].trusts_geometry:
         before = before if before.axes else measured(before, scan)
-        is_unclear = not before.axes_given and any(flag.code == UNCLEAR_AXES for flag in before.flags)
+        is_unclear = not before.axes_given and has_flag(before.flags, UNCLEAR_AXES)
         if is_unclear or not before.axes:
             raise InputError("The image does not show which end of the gland is its base.", Remedy.AXES)
     for end, point_mm in ends.items():
@@ -178,6 +178,6 @@ def measured(given: Result, scan: Scan) -> Result:
     except InputError as error:  # such as an impossible spacing, by which any volume would be wrong
         flag = Flag("not_measured", f"The gland was not measured. {error.cause}")
         return replace(result, measurements={}, flags=list(dict.fromkeys([*flags, flag])))
-    flags += [flag for flag in gland.flags if flag.code not in {each.code for each in flags}]
+    flags += [flag for flag in gland.flags if not has_flag(flags, flag.code)]
     measurements |= gland.measurements
     return replace(result, measurements=measurements, flags=flags, axes=gland.axes, cut_off=gland.cut_off)

@@ -28,14 +28,31 @@ def ct(args: Namespace) -> int:
 
 
 def trus(args: Namespace) -> int:
-    stages = {"svm": args.svm, "texture": args.texture, "network_only": args.network_only}
-    return _contour(args, TRUS.key, partial(api.contour_trus, atlas=args.atlas, axes=args.axes, **stages))
+    contour = partial(
+        api.contour_trus,
+        atlas=args.atlas,
+        axes=args.axes,
+        svm=args.svm,
+        texture=args.texture,
+        network_only=args.network_only,
+    )
+    return _contour(args, TRUS.key, contour)
 
 
 def correct(args: Namespace) -> int:
     scan, names, outputs = _read(args)
-    options = {"top_mm": args.top, "bottom_mm": args.bottom, "model": args.model, "axes": args.axes, "names": names}
-    result = api.correct_labels(scan, args.labels, args.organ, args.points, protocol=args.protocol, **options)
+    result = api.correct_labels(
+        scan,
+        args.labels,
+        args.organ,
+        args.points,
+        top_mm=args.top,
+        bottom_mm=args.bottom,
+        model=args.model,
+        axes=args.axes,
+        names=names,
+        protocol=args.protocol,
+    )
     outputs.check(scan, result.files)
     return _done(outputs, outputs.write(result, scan, names))
 

@@ -155,8 +155,8 @@ class BatchCase:
             self._put(labels, self.plan.force)
         for suffix in last:
             self._put(suffix)
-        current = done.report["batch"]["outputs"]
-        for suffix, as_written in earlier.outputs.items() if earlier else ():
+        current, before = done.report["batch"]["outputs"], earlier.outputs if earlier else {}
+        for suffix, as_written in before.items():
             if suffix not in current and fingerprint(self.path(suffix).read_bytes()) == as_written:
                 self.path(suffix).unlink()  # an outdated file that a batch wrote and nobody has edited
 

@@ -155,14 +155,13 @@ def _check_folder(folder: Path, cohort: Path, force: bool) -> None:
 
 def _sources(cohort: Path) -> dict[str, Path]:
     """Return each scan by the name of its results: its path in the cohort, less an extension that is not needed."""
-    paths = find_scans([cohort])
-    whole = {cohort.resolve().name if path == cohort else path.relative_to(cohort).as_posix(): path for path in paths}
-    short = {
-        name: name if path.is_dir() else str(Path(name).with_name(stem_of(name)).as_posix())
-        for name, path in whole.items()
-    }
-    uses = Counter(name.casefold() for name in short.values())
-    return {short[name] if uses[short[name].casefold()] == 1 else name: path for name, path in whole.items()}
+    named: dict[Path, tuple[str, str]] = {}
+    for path in find_scans([cohort]):
+        relative = Path(cohort.resolve().name) if path == cohort else path.relative_to(cohort)
+        bare = relative if path.is_dir() else relative.with_name(stem_of(relative))
+        named[path] = relative.as_posix(), bare.as_posix()
+    uses = Counter(short.casefold() for _, short in named.values())
+    return {short if uses[short.casefold()] == 1 else whole: path for path, (whole, short) in named.items()}
 
 
 def _contour_all(

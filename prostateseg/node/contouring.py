@@ -50,7 +50,8 @@ def _draft(spool: Spool, series: SpooledSeries, worker: Worker, events: int) -> 
     answer = worker.contour(Job(files, replaces, unfinished))
     with spool.lock:
         if series.events == events:
-            series.draft = answer, "" if unfinished and isinstance(answer, InputError) else signature
+            may_yet_be_whole = unfinished and isinstance(answer, InputError)
+            series.draft = (answer, "" if may_yet_be_whole else signature)
 
 
 def _why_not_whole(series: SpooledSeries) -> InputError | None:

@@ -44,7 +44,9 @@ class Spool:
     def store(self, key: str, name: str, content: bytes, transfer: object) -> None:
         """Put an image on disk, or raise OSError or InputError. Either way its series is now unfinished."""
         with self.lock:
-            series = self._series.get(key) or self._series.setdefault(key, SpooledSeries(self.folder / key))
+            if key not in self._series:
+                self._series[key] = SpooledSeries(self.folder / key)
+            series = self._series[key]
             series.unsettle()
             series.transfers.add(transfer)
             series.turned_away.add(name)

@@ -93,7 +93,7 @@ def _prepared(settings: Settings) -> Callable[[Job], Contoured]:
     from prostateseg.io.contours.exports import structure_set_of
     from prostateseg.io.dicom.series import read_series
     from prostateseg.io.patients import naming_no_patient
-    from prostateseg.result import Flag
+    from prostateseg.result import Flag, has_flag
     from prostateseg.scan import Scan
 
     model, names = as_model(settings.model, CT.key), as_names(settings.names)
@@ -113,7 +113,7 @@ def _prepared(settings: Settings) -> Callable[[Job], Contoured]:
         result = contour_ct(scan, model=model, protocol=protocol)
         count = len(scan.slice_levels_mm())
         if job.unfinished:
-            if any(flag.code == "cut_off" for flag in result.flags):
+            if has_flag(result.flags, "cut_off"):
                 raise InputError("Its transfer broke off, and an organ is cut off. It waits for the rest.")
             message = f"The sender never said that it had finished. Check that the series has just {count} slices."
             result.flags.append(Flag("unfinished_transfer", message))

@@ -4,7 +4,7 @@ import numpy as np
 
 from prostateseg.errors import InputError, Remedy
 from prostateseg.modalities import MODALITIES
-from prostateseg.result import UNCLEAR_AXES, Result
+from prostateseg.result import UNCLEAR_AXES, Result, has_flag
 from prostateseg.scan import Scan
 
 
@@ -20,12 +20,11 @@ def voxel_steps_mm(name: str, margin_mm: tuple[float, ...], result: Result, scan
             )
     elif directed:
         known = result.axes_given or (result.axes is not None and result.axes == scan.patient_axes)
-        unclear = any(flag.code == UNCLEAR_AXES for flag in result.flags)
-        if not result.axes or (unclear and not known):
+        if not result.axes or (has_flag(result.flags, UNCLEAR_AXES) and not known):
             cause = f"The margin of {name} differs by direction, and the image does not show how the patient lies."
             raise InputError(cause, Remedy.AXES)
         if one_sided and not known:
             cause = f"The margin of {name} differs between left and right, which the image cannot tell apart."
             raise InputError(cause, Remedy.AXES)
         grid = grid.with_axes(result.axes)
-    return (grid.direction * grid.spacing_mm).T[::-1]
+    return grid.steps_mm[::-1]

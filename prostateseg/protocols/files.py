@@ -10,7 +10,7 @@ from typing import Any
 
 from prostateseg.errors import InputError
 from prostateseg.io.formats import AnyPath, read_text
-from prostateseg.protocols import shipped_files
+from prostateseg.protocols import shipped
 from prostateseg.protocols.recipe import Recipe, Stamp, mistake, suggestion
 from prostateseg.structures import BY_NAME, EXTERNAL, structure_named
 
@@ -45,7 +45,7 @@ def read_protocol(source: AnyPath) -> Protocol:
     source : str or path
         An example's name, such as "stereotactic", or the path of a TOML file.
     """
-    examples = shipped_files()
+    examples = shipped()
     path = examples.get(os.fspath(source).casefold(), Path(source))
     if not path.suffix and not path.exists():
         raise InputError(f"{source} is neither a file nor one of the example protocols: {', '.join(examples)}.")

@@ -12,7 +12,7 @@ RESOURCES = Path(__file__).parents[2] / "Resources"
 
 
 def load_ui(name: str) -> tuple[Any, Any]:
-    """The widget of a .ui file, and an object that has each of its children as an attribute."""
+    """Return the widget of a .ui file, and an object that has each of its children as an attribute."""
     widget = slicer.util.loadUI(str(RESOURCES / "UI" / name))
     # Slicer's childWidgetVariables would leave out the empty layouts, because they are false in PythonQt.
     ui = SimpleNamespace(**{child.objectName: child for child in _descendants(widget) if child.objectName})

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from copy import copy
 from datetime import datetime
 from typing import Any
@@ -90,7 +90,7 @@ def copied(dataset: Dataset, without: Iterable[str] = ()) -> Dataset:
         if tag == CONTOUR_DATA:
             set_contour_text(duplicate, contour_text(dataset))
         elif tag.element:  # else it is a group's length, which would no longer be true
-            with suppress(*([Exception] if tag.is_private else [])):  # a broken private attribute means nothing
+            with suppress(Exception) if tag.is_private else nullcontext():  # a broken private attribute means nothing
                 duplicate.add(_copied_element(dataset[tag]))
     return duplicate
 
@@ -132,8 +132,10 @@ def _character_set(scans: str, text: str) -> str:
     """Return the scan's own set, by whose bytes old systems match the patient; or else the first that fits the text."""
     letters = {letter for letter in text if not letter.isascii()}
     for name in (scans, _LATIN_1):
-        encodings = [charset.python_encoding.get(term, "") for term in name.split("\\") if term and term[-2:] != " 6"]
-        if encodings and all(encodings) and all(any(_fits(c, each) for each in encodings) for c in letters):
+        beyond_ascii = [term for term in name.split("\\") if term and not term.endswith(" 6")]  # ISO_IR 6 is ASCII
+        encodings = [charset.python_encoding.get(term, "") for term in beyond_ascii]
+        is_known = encodings and all(encodings)
+        if is_known and all(any(_fits(letter, each) for each in encodings) for letter in letters):
             return name
     return _UTF_8
 

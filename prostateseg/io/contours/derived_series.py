@@ -37,7 +37,7 @@ def write_series(folder: Path, scan: Scan, modality: str, same_frame: bool = Fal
     if modality == CT.key:
         header["PatientPosition"] = source.get("PatientPosition", "")
 
-    positions_mm = grid.points_mm(np.outer(range(len(pixels)), (1, 0, 0)))
+    positions_mm = grid.slice_origins_mm
     uids = tuple(generate_uid(None) for _ in pixels)
     shared = header | encoding | _geometry(grid) | _derivation(scan.series, header["StudyInstanceUID"])
     for k, (uid, position_mm, plane) in enumerate(zip(uids, positions_mm, pixels, strict=True)):

@@ -100,10 +100,12 @@ def _lost_parts(roi: Roi, suffix: str) -> Iterator[str]:
         yield "its density override"
 
 
-def _rtstruct(rois: list[Roi], result: Result, scan: Scan, **earlier: "Dataset | None") -> bytes:
+def _rtstruct(
+    rois: list[Roi], result: Result, scan: Scan, base: "Dataset | None" = None, replaces: "Dataset | None" = None
+) -> bytes:
     from prostateseg.io.contours.rtstruct_write import structure_set  # here, so that only DICOM waits for pydicom
 
-    return structure_set(scan, rois, result.flags, result.given_axes, **earlier)
+    return structure_set(scan, rois, result.flags, result.given_axes, base=base, replaces=replaces)
 
 
 def _stl(rois: list[Roi], result: Result) -> bytes:

@@ -65,11 +65,11 @@ def _polygons_mm(roi: Roi, scan: Scan) -> Iterator[tuple[int, np.ndarray]]:
     planes, corners_mm = indices.round().astype(int), grid.points_mm(np.outer(indices, [1, 0, 0]))
     if not roi.recipe:  # a derived structure that lost a voxel would read back as edited by hand
         mask = _without_specks(mask, grid.voxel_ml)
-    steps_mm = (grid.direction * grid.spacing_mm).T[:2]
+    first_pixel, steps_mm = np.array([window[2].start, window[1].start]), grid.steps_mm[:2]
     crossed = np.flatnonzero((planes >= window[0].start) & (planes < window[0].stop))
     for k, polygons in zip(crossed, trace_slices([mask[planes[k] - window[0].start] for k in crossed]), strict=True):
         for polygon in polygons:
-            yield int(k), corners_mm[k] + (polygon + np.array([window[2].start, window[1].start])) @ steps_mm
+            yield int(k), corners_mm[k] + (polygon + first_pixel) @ steps_mm
 
 
 def _without_specks(mask: np.ndarray, voxel_ml: float) -> np.ndarray:

@@ -111,7 +111,9 @@ def _by_number(items: Sequence[Dataset]) -> dict[int, Dataset]:
     joined: dict[int, Dataset] = {}
     for each in items:
         first = joined.setdefault(int(each.ReferencedROINumber), each)
-        for element in () if first is each else copied(each):
+        if first is each:
+            continue
+        for element in copied(each):
             if element.tag not in first or first[element.tag].is_empty:
                 first.add(element)
             elif element.keyword in ("ContourSequence", "ROIPhysicalPropertiesSequence"):
@@ -126,7 +128,8 @@ def _coded_organ(observation: Dataset) -> Structure | None:
         for kind in observation.get("RTROIIdentificationCodeSequence", [])
         for code in (kind, *kind.get("SegmentedPropertyTypeModifierCodeSequence", []))
     ]
-    return next((s for s in STRUCTURES if codes and codes == [code[0] for code in (s.code, s.side) if code]), None)
+    by_codes = {tuple(code[0] for code in (organ.code, organ.side) if code): organ for organ in STRUCTURES}
+    return by_codes.get(tuple(codes)) if codes else None
 
 
 def _of_another_series(path: Path) -> InputError:

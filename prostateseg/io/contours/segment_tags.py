@@ -2,8 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
-from typing import Any
+from dataclasses import asdict, replace
 from urllib.parse import quote, unquote
 
 import numpy as np
@@ -13,7 +12,7 @@ from prostateseg.io.contours.belonging import scan_key
 from prostateseg.io.contours.rois import PHYSICAL_PROPERTIES, axes_note, digest
 from prostateseg.result import Algorithm, Flag, Roi, ScanKey, State
 from prostateseg.scan import Scan
-from prostateseg.structures import BY_NAME, structure_named
+from prostateseg.structures import BY_NAME, Colour, structure_named
 
 SERIES_TAG, FLAGS_TAG, ORGAN_TAG = "prostateseg.series", "prostateseg.flags", "prostateseg.organ"
 VOXELS_TAG, AXES_TAG, RECIPE_TAG = "prostateseg.voxels", "prostateseg.axes", "prostateseg.recipe"
@@ -43,21 +42,20 @@ def roi_tags(roi: Roi) -> dict[str, str]:
     return {name: value for name, value in tags.items() if value}
 
 
-def roi_of_tags(name: str, mask: sitk.Image, tags: Mapping[str, str], **fields: Any) -> Roi:
+def roi_of_tags(name: str, mask: sitk.Image, colour: Colour, tags: Mapping[str, str]) -> Roi:
     """Return a segment as a structure, allowing for its having been drawn, renamed or edited in Slicer."""
-    organ_name, _, organs_name = unquote(tags.get(ORGAN_TAG, "")).partition("=")
+    organ_name, _, written_as = unquote(tags.get(ORGAN_TAG, "")).partition("=")
     facts = json.loads(unquote(tags.get(_ROI_TAG, "{}")))
     algorithm, state = facts.get("algorithm", "" if organ_name else Algorithm.MANUAL), facts.get("state", "")
     if facts and facts["outline"] != _outline_key(mask):
-        algorithm, state = algorithm if algorithm == Algorithm.MANUAL else Algorithm.SEMIAUTOMATIC, State.EDITED
+        algorithm = Algorithm.MANUAL if algorithm == Algorithm.MANUAL else Algorithm.SEMIAUTOMATIC
+        state = State.EDITED
+    roi = Roi(name, mask, colour, algorithm=algorithm, state=state, recipe=tags.get(RECIPE_TAG, ""))
     attributes = facts.get("attributes", {})
-    if name == facts.get("name", organs_name):
-        fields |= {"organ": BY_NAME.get(organ_name), "kind": facts.get("kind", "")}
-        fields["description"] = unquote(tags.get(_DESCRIPTION_TAG, ""))
-    else:  # once it has been renamed it may be anything, but a density override is for its voxels
-        attributes = {tag: value for tag, value in attributes.items() if tag == PHYSICAL_PROPERTIES}
-    recipe = tags.get(RECIPE_TAG, "")
-    return Roi(name, mask, algorithm=algorithm, state=state, recipe=recipe, attributes=attributes, **fields)
+    if name != facts.get("name", written_as):  # it may now be anything, but a density override is for its voxels
+        return replace(roi, attributes={tag: value for tag, value in attributes.items() if tag == PHYSICAL_PROPERTIES})
+    organ, description = BY_NAME.get(organ_name), unquote(tags.get(_DESCRIPTION_TAG, ""))
+    return replace(roi, organ=organ, kind=facts.get("kind", ""), description=description, attributes=attributes)
 
 
 def key_in(tags: Mapping[str, str]) -> ScanKey:

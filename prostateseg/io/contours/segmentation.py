@@ -90,7 +90,7 @@ def read_segmentation(path: Path, volume: Volume, scan: Scan) -> ContourSet:
             # Before Slicer 4.11 each segment had a layer to itself.
             mask = _mask_of(volume.image, int(fields.get("Layer", number)), int(fields.get("LabelValue", 1)))
             red, green, blue = (round(255 * float(part)) for part in fields.get("Color", ".5 .5 .5").split())
-            roi = roi_of_tags(fields["Name"], mask, tags, colour=(red, green, blue))
+            roi = roi_of_tags(fields["Name"], mask, (red, green, blue), tags)
             rois.append(StoredRoi(roi.name, partial(replace, roi), roi.organ, is_ptv=roi.kind == PTV))
     except (ValueError, KeyError, TypeError, IndexError, AttributeError) as error:
         raise InputError(f"{path} is damaged: its list of segments cannot be read.") from error

@@ -36,16 +36,16 @@ class Contents:
 
     def _roi(self, key: str, segment_id: str, stack: Stack) -> Roi:
         segmentation, segment = self._segmentation, segments.all_segments(self._segmentation)[segment_id]
-        tags, place = tags_of(segment), stack.corners_mm().tobytes()
+        colour, tags, place = segments.colour_of(segment), tags_of(segment), stack.corners_mm().tobytes()
         source = segment.GetName(), segments.fingerprint(segmentation, segment_id), tags, place
         if segment_id not in self._read or self._read[segment_id][0] != source:
             mask = segments.read_mask(segmentation, segment_id, links.volume_of(segmentation))
-            self._read[segment_id] = source, roi_of_tags(segment.GetName(), stack.mask_image(mask), tags)
+            self._read[segment_id] = source, roi_of_tags(segment.GetName(), stack.mask_image(mask), colour, tags)
         if segments.is_automatic(segmentation, segment_id):
             algorithm = Algorithm.AUTOMATIC
         else:
             algorithm = Algorithm.SEMIAUTOMATIC if segments.tag(segment, segments.AUTOMATIC_TAG) else Algorithm.MANUAL
-        roi = replace(self._read[segment_id][1], colour=segments.colour_of(segment), organ=BY_NAME.get(key))
+        roi = replace(self._read[segment_id][1], colour=colour, organ=BY_NAME.get(key))
         if stamp := Stamp.of_text(roi.recipe):  # under any name, it is what its recipe makes
             roi = replace(roi, kind=stamp.recipe.kind)
         if roi.organ and not roi.description and algorithm != Algorithm.MANUAL:  # renamed, or of format 1

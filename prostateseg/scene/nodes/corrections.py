@@ -22,10 +22,9 @@ _open: dict[Any, "Corrections"] = {}  # by segmentation, so that Undo outlasts a
 
 def corrections_of(segmentation: Any) -> "Corrections":
     """Return a result's one history."""
-    for node in [
-        node for node, each in _open.items() if not node.GetScene() or links.volume_of(node) is not each.volume
-    ]:
-        del _open[node]
+    for node, history in list(_open.items()):
+        if not node.GetScene() or links.volume_of(node) is not history.volume:
+            del _open[node]
     if segmentation not in _open:
         _open[segmentation] = Corrections(segmentation, links.volume_of(segmentation))
     return _open[segmentation]

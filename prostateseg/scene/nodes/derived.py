@@ -12,7 +12,7 @@ from prostateseg.masks import EMPTY, Mask
 from prostateseg.protocols.derive import EDITED, LEFT_OUT, derive
 from prostateseg.protocols.files import Protocol, parse_protocol
 from prostateseg.protocols.recipe import Stamp
-from prostateseg.result import Algorithm, Flag, Result, Roi
+from prostateseg.result import Algorithm, Flag, Result, Roi, has_flag
 from prostateseg.scan import Scan
 from prostateseg.scene.nodes import links, results, segments, volumes
 from prostateseg.scene.nodes.contents import Contents, tags_of
@@ -127,8 +127,7 @@ def _derived(segmentation: Any, result: Result, protocol: Protocol | None) -> Re
     lost_body = any(roi.kind == EXTERNAL and roi.mask.GetNumberOfPixels() == 1 for roi in result.rois.values())
     stack = volumes.stack_of(volume)
     image = stack.image(grey(volumes.voxels_of(volume))) if wants_body or lost_body else EMPTY.image(result.grid)
-    oriented = not any(flag.code == "no_orientation" for flag in result.flags)
-    return derive(result, Scan(image, orientation_known=oriented), protocol)
+    return derive(result, Scan(image, orientation_known=not has_flag(result.flags, "no_orientation")), protocol)
 
 
 def _write(segmentation: Any, before: Result, after: Result) -> None:

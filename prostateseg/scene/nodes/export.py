@@ -52,7 +52,7 @@ class Export:
 
     def summary(self) -> str:
         """Return whose contours these are and in what state, for the user to check."""
-        header = self._scan.series.header if self._scan.series else {}
+        header = self._scan.header
         date = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", header.get("SeriesDate") or header.get("StudyDate", ""))
         facts = {
             "Patient": links.name_in_words(header.get("PatientName", "")),
@@ -146,11 +146,9 @@ def _has_other_spacing(volume: Any, scan: Scan) -> bool:
 def _check_place(volume: Any, scan: Scan) -> None:
     """Refuse a volume that is not where its files say: slice by slice, or as our reader evens them out."""
     shown, grid = volumes.stack_of(volume), Grid.of(scan.image)
-    steps_mm = (grid.direction * grid.spacing_mm).T[:2]
-    evened_mm = grid.points_mm([(k, 0, 0) for k in range(grid.shape[0])])
-    for positions_mm in (referable_series(scan).positions_mm, evened_mm):
+    for positions_mm in (referable_series(scan).positions_mm, grid.slice_origins_mm):
         shape = (len(positions_mm), *shown.shape[1:])
-        recorded = [Stack(shape, in_order_mm, steps_mm) for in_order_mm in (positions_mm, positions_mm[::-1])]
+        recorded = [Stack(shape, in_order_mm, grid.steps_mm[:2]) for in_order_mm in (positions_mm, positions_mm[::-1])]
         if not shown.warped and any(shown.lies_at(stack, POSITION_TOLERANCE_MM) for stack in recorded):
             return
     raise InputError(

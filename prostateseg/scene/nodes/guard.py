@@ -128,8 +128,9 @@ class Guard:
         self._allowed[display.GetID()] = allowed
         with slicer.util.NodeModify(display):
             display.RemoveAllViewNodeIDs()
-            for view_id in () if allowed == every_view else sorted(allowed) or [_NO_VIEW]:
-                display.AddViewNodeID(view_id)
+            if allowed != every_view:
+                for view_id in sorted(allowed) or [_NO_VIEW]:
+                    display.AddViewNodeID(view_id)
 
     def _guard_editor(self, editor: Any, reopened: bool) -> None:
         """Point an editor on our contours at their scan. One that came with a `reopened` scene moves no view."""
@@ -158,7 +159,9 @@ def _is_in_view(result: Any) -> bool:
 
 def _follow_edits() -> None:
     """Bring derived structures up to date, so that File > Save Data never writes a stale one."""
-    for result in () if slicer.mrmlScene.IsBatchProcessing() else links.all_results():
+    if slicer.mrmlScene.IsBatchProcessing():
+        return
+    for result in links.all_results():
         from prostateseg.scene.nodes.corrections import corrections_of  # here, so that Slicer starts without the engine
 
         with suppress(InputError):  # the panel and the export say what is wrong

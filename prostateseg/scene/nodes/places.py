@@ -9,7 +9,7 @@ import slicer
 from prostateseg.correct import edits, least_certain
 from prostateseg.errors import InputError, Remedy
 from prostateseg.io.volumes import grey
-from prostateseg.result import UNCLEAR_AXES, Point
+from prostateseg.result import UNCLEAR_AXES, Point, has_flag
 from prostateseg.scene.nodes import links, results, segments, views, volumes
 
 _MARKER_ROLE = "marker"
@@ -27,7 +27,7 @@ def _drawn_mask(segmentation: Any, segment_id: str) -> tuple[tuple[slice, ...], 
 def end_in_view(segmentation: Any, segment_id: str, end: str) -> tuple[Point, tuple[int, int]]:
     """Return the voxel at which the axial view crosses a structure's middle, and the direction of that end."""
     volume, stored = links.volume_of(segmentation), results.stored(segmentation)
-    if any(flag.code == UNCLEAR_AXES for flag in stored.flags) and not stored.axes_given:
+    if has_flag(stored.flags, UNCLEAR_AXES) and not stored.axes_given:
         raise InputError("The image does not show which end of the gland is its base.", Remedy.AXES)
     axis, sense = edits.end_direction(volumes.grid_of(volume), end, stored.axes)
     middle_zyx = np.array([(span.start + span.stop - 1) / 2 for span in _drawn_mask(segmentation, segment_id)[0]])

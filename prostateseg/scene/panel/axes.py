@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from prostateseg.errors import InputError, Remedy
-from prostateseg.result import UNCLEAR_AXES
+from prostateseg.result import UNCLEAR_AXES, has_flag
 from prostateseg.scene.job import Cancelled
 from prostateseg.scene.nodes import results
 from prostateseg.scene.panel import dialogs
@@ -27,7 +27,7 @@ def with_axes_asked(segmentation: Any, action: Callable[[], _Outcome]) -> _Outco
         stored = results.stored(segmentation)
         if not stored.axes:  # a CT, which has no such setting either
             raise InputError(error.cause) from error
-    unclear = any(flag.code == UNCLEAR_AXES for flag in stored.flags)
+    unclear = has_flag(stored.flags, UNCLEAR_AXES)
     lengthwise = [stored.axes, stored.axes.translate(_REVERSED)] if unclear else [stored.axes]
     choices = {_in_words(axes): axes for each in lengthwise for axes in (each, each.translate(_MIRRORED))}
     question = "The scan does not show for certain which way the patient lies.\nAs the scanner shows its pictures:"

@@ -41,7 +41,8 @@ class ProtocolChooser:
         wanted, before = self.widget.itemData(index), self.chosen
         self._show(before)  # until the new one has been read and applied
         if wanted == _BROWSE:
-            folder = Path(self._logic.remembered("protocol_file") or Path.home() / "x").parent
+            last_file = self._logic.remembered("protocol_file")
+            folder = Path(last_file).parent if last_file else Path.home()
             if not (wanted := ask_for_file("Choose a protocol", folder, "Protocols (*.toml)")):
                 return
         self._context.activity.say("")

@@ -7,6 +7,7 @@ import qt
 
 from prostateseg.errors import InputError
 from prostateseg.modalities import MODALITIES
+from prostateseg.result import State
 from prostateseg.scene.nodes import derived, links, measure, results, review_state, segments, volumes
 from prostateseg.scene.panel.context import Context
 from prostateseg.scene.remedies import IN_THE_PANEL
@@ -110,12 +111,12 @@ class SummarySection:
             swatch = qt.QPixmap(12, 12)
             swatch.fill(qt.QColor(*segments.colour_of(segment)))
             table.item(row, _NAME).setIcon(qt.QIcon(swatch))
-            table.item(row, _REVIEWED).setCheckState(qt.Qt.Checked if state == "reviewed" else qt.Qt.Unchecked)
+            table.item(row, _REVIEWED).setCheckState(qt.Qt.Checked if state == State.REVIEWED else qt.Qt.Unchecked)
 
     def _volume_ml(self, segment_id: str, place: bytes) -> float:
         """Measure a segment only if it has changed or moved, since the body would slow every click."""
         source = segments.fingerprint(self._segmentation, segment_id), place
-        if self._measured.get(segment_id, (None,))[0] != source:
+        if segment_id not in self._measured or self._measured[segment_id][0] != source:
             self._measured[segment_id] = source, measure.volume_ml(self._segmentation, segment_id)
         return self._measured[segment_id][1]
 

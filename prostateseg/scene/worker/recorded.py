@@ -54,8 +54,7 @@ def _file_has_spacing(source: Source, modality: str) -> bool:
 
 def _placed(scan: Scan, stack: Stack, series: Series) -> Scan:
     """Return the scan with a series whose slices lie where the scene has them."""
-    even_mm = stack.grid.points_mm(np.outer(range(stack.shape[0]), (1, 0, 0)))
-    positions_mm = even_mm if stack.warped else stack.positions_mm
+    positions_mm = stack.grid.slice_origins_mm if stack.warped else stack.positions_mm
     order = np.argsort(positions_mm @ scan.normal)
     thickness_mm = series.thickness_mm if len(series.thickness_mm) == len(order) else ()
     return replace(scan, series=replace(series, positions_mm=positions_mm[order], thickness_mm=thickness_mm))

@@ -135,4 +135,4 @@ class Stack:
 
 def matrix_of(grid: Grid) -> np.ndarray:
     """Return the 4 × 4 matrix from a grid's (x, y, z) indices to its coordinates."""
-    return np.vstack([np.column_stack([grid.direction * grid.spacing_mm, grid.origin_mm]), [0, 0, 0, 1]])
+    return np.vstack([np.column_stack([grid.steps_mm.T, grid.origin_mm]), [0, 0, 0, 1]])
