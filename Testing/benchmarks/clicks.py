@@ -24,6 +24,7 @@ from prostateseg.structures import BY_NAME, PROSTATE
 
 PAGE = Path(__file__).parents[2] / "docs" / "correcting.md"
 CLICKS = 8
+TABULATED = [0, 2, 4, CLICKS]  # the picture has every number of clicks
 SLIP_MM = 1.0
 SHIFT_MM = 8.0
 WARP_SIGMA_MM = 10.0
@@ -152,9 +153,9 @@ def curve_table(curves, held):
     rows = []
     for name, ways in curves.items():
         for number, (way, cases) in enumerate(ways.items()):
-            means, holding = (f"{value:.3f}" for value in np.mean(cases, axis=0)), held[name, way]
+            means, holding = (f"{value:.3f}" for value in np.mean(cases, axis=0)[TABULATED]), held[name, way]
             rows.append(["" if number else f"{name} ({len(cases)})", way, *means, f"{sum(holding)} of {len(holding)}"])
-    return table(["Structure (cases)", "Review", *range(CLICKS + 1), "Clicks within a voxel"], rows)
+    return table(["Structure (cases)", "Review", *TABULATED, "Clicks within a voxel"], rows)
 
 
 def place_table(places):
