@@ -9,7 +9,6 @@ import os
 import shutil
 import subprocess
 import sys
-import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -28,11 +27,15 @@ def run(*command, **environment):
         sys.exit(status)
 
 
+def succeeds(*command):
+    return shutil.which(command[0]) and subprocess.run(command, capture_output=True, check=False).returncode == 0
+
+
 def python_with(name, *requirements):
     python = ROOT / name / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-    # Where Python comes without pip, as on Debian without python3-venv, a failed start leaves a python but no pip.
-    if not shutil.which("pip", path=python.parent):
-        venv.create(ROOT / name, with_pip=True)
+    # The folder proves nothing: Debian without python3-venv leaves one with no pip, and a Python upgrade breaks one.
+    if not succeeds(str(python), "-m", "pip", "--version"):
+        run(sys.executable, "-m", "venv", "--clear", ROOT / name)
     run(python, "-m", "pip", "install", "--quiet", *requirements)
     return python
 
@@ -40,7 +43,7 @@ def python_with(name, *requirements):
 def install_debian_packages():
     if not shutil.which("apt-get"):
         print("Tests that need these programs may skip or fail:", *DEBIAN_PACKAGES)
-    elif subprocess.run(["dpkg", "--status", *DEBIAN_PACKAGES], capture_output=True, check=False).returncode:
+    elif not succeeds("dpkg", "--status", *DEBIAN_PACKAGES):
         apt = ["apt-get", "-qq"] if os.geteuid() == 0 else ["sudo", "apt-get", "-qq"]
         run(*apt, "update")
         run(*apt, "install", "--no-install-recommends", *DEBIAN_PACKAGES, DEBIAN_FRONTEND="noninteractive")
@@ -73,4 +76,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("job", choices=["demo", "test"])
     options, rest = parser.parse_known_args()
+    if sys.version_info < (3, 11):  # noqa: UP036  # an environment made now would outlast the remedy
+        sys.exit(f"prostateseg needs Python 3.11 or later, and {sys.executable} is {sys.version.split()[0]}.")
     {"demo": demo, "test": test}[options.job](rest)

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
-pytest.importorskip("slicer_core", reason='needs slicer-core and PySide6: pip install -e ".[test]"')
+if os.name != "posix":
+    pytest.skip("the stand-in for Slicer needs POSIX: its PythonSlicer is a shell script", allow_module_level=True)
+pytest.importorskip("slicer_core", reason="needs slicer-core, from the test extra; Python 3.14 and Arm Linux lack it")
 
 from standin import application, dialogs, faults
 
