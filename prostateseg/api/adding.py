@@ -17,6 +17,8 @@ _SUFFIX = "_auto"  # of a structure of ours whose name is taken
 
 
 class Addition(NamedTuple):
+    """A clinic's structure set with ours added, and what to tell the user of that."""
+
     result: Result  # the clinic's structures, and then ours
     base: Any  # the clinic's dataset
     renamed: dict[str, str]  # our structures whose names the clinic had drawn already, with the names that they got

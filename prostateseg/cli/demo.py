@@ -28,6 +28,7 @@ FILES = ("{}-case/image.nii.gz", "{}-case/labels.nii.gz", "{}.seg.nrrd", "{}.jso
 
 
 def demo(args: Namespace) -> int:
+    """Simulate a patient for each modality, contour him, and write the scan, the result and a picture."""
     names = chain([FOLDER], (f"{FOLDER}-{number}" for number in count(2)))
     folder = args.output or next(path for path in map(Path, names) if not path.exists())
     paths = {modality: [folder / name.format(modality) for name in FILES] for modality in PATIENTS}

@@ -29,6 +29,7 @@ def progress_bar() -> Iterator[Progress]:
 
 
 def show_result(result: Result) -> None:
+    """Print each structure's size and confidence, and then the flags."""
     width = max(map(len, result.measurements), default=0) + 1
     for name, measured in result.measurements.items():
         confidence = f"   confidence {result.confidence[name]:.0%}" if name in result.confidence else ""

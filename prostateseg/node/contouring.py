@@ -5,7 +5,7 @@ import logging
 from prostateseg.errors import InputError
 from prostateseg.node.series import Outcome, SpooledSeries, write_durably
 from prostateseg.node.spool import Spool
-from prostateseg.node.worker import Contoured, Job, Worker
+from prostateseg.node.worker import Contoured, Request, Worker
 
 _PAUSE_S = 1  # after which a series is probably whole, and worth contouring while the quiet time runs
 
@@ -47,7 +47,7 @@ def _draft(spool: Spool, series: SpooledSeries, worker: Worker, events: int) -> 
             series.draft = refusal, ""  # no signature: the same images may yet prove to be the whole series
             return
     log.info("Series %s: contouring %d images.", series.key, len(files))
-    answer = worker.contour(Job(files, replaces, unfinished))
+    answer = worker.contour(Request(files, replaces, unfinished))
     with spool.lock:
         if series.events == events:
             may_yet_be_whole = unfinished and isinstance(answer, InputError)

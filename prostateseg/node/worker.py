@@ -23,7 +23,7 @@ _TRIES = 2
 Contoured = tuple[bytes, list[str]]  # the RTSTRUCT's file, and its flags' codes
 
 
-class Job(NamedTuple):
+class Request(NamedTuple):
     """One series to contour."""
 
     files: list[Path]
@@ -38,11 +38,11 @@ class Worker:
         self._settings = settings
         self._start()
 
-    def contour(self, job: Job) -> Contoured | InputError:
+    def contour(self, request: Request) -> Contoured | InputError:
         """Return a series' structure set, or why there is none."""
         for _ in range(_TRIES):
             with suppress(EOFError, OSError):
-                self._pipe.send(job)
+                self._pipe.send(request)
                 if self._pipe.poll(_LONGEST_S):
                     return self._pipe.recv()
             self.stop()
@@ -76,15 +76,15 @@ def _serve(settings: Settings, pipe: Connection) -> None:
             return
         pipe.send(None)
         while True:
-            job = pipe.recv()
+            request = pipe.recv()
             try:
-                answer: Contoured | InputError = contour(job)
+                answer: Contoured | InputError = contour(request)
             except Exception as error:
                 answer = InputError(as_input_error(error).cause)  # a new one, without frames that hold the scan
             pipe.send(answer)
 
 
-def _prepared(settings: Settings) -> Callable[[Job], Contoured]:
+def _prepared(settings: Settings) -> Callable[[Request], Contoured]:
     """Load all that contouring needs, and return the function that does it."""
     from pydicom import Dataset
 
@@ -99,30 +99,30 @@ def _prepared(settings: Settings) -> Callable[[Job], Contoured]:
     model, names = as_model(settings.model, CT.key), as_names(settings.names)
     protocol = as_protocol(settings.protocol)
 
-    def contour(job: Job) -> Contoured:
-        scan = read_series(job.files)
+    def contour(request: Request) -> Contoured:
+        scan = read_series(request.files)
         with naming_no_patient([scan.patient]):
             try:
-                return contour_scan(scan, job)
+                return contour_scan(scan, request)
             except Exception as error:  # a library's words may quote the patient too
                 raise as_input_error(error) from None
 
-    def contour_scan(scan: Scan, job: Job) -> Contoured:
+    def contour_scan(scan: Scan, request: Request) -> Contoured:
         if scan.has_gap:
             raise InputError("Slices are missing between others. It will be contoured if they come.")
         result = contour_ct(scan, model=model, protocol=protocol)
         count = len(scan.slice_levels_mm())
-        if job.unfinished:
+        if request.unfinished:
             if has_flag(result.flags, "cut_off"):
                 raise InputError("Its transfer broke off, and an organ is cut off. It waits for the rest.")
             message = f"The sender never said that it had finished. Check that the series has just {count} slices."
             result.flags.append(Flag("unfinished_transfer", message))
-        if job.replaces:  # in words, because few planning systems show a predecessor
-            message = f"This is drawn on {count} slices, and replaces the earlier structure set {job.replaces}."
+        if request.replaces:  # in words, because few planning systems show a predecessor
+            message = f"This is drawn on {count} slices, and replaces the earlier structure set {request.replaces}."
             result.flags.append(Flag("replaces_earlier", message))
         earlier, file = Dataset(), BytesIO()
-        earlier.SOPInstanceUID = job.replaces
-        structure_set_of(result, scan, names=names, replaces=earlier if job.replaces else None).save_as(file)
+        earlier.SOPInstanceUID = request.replaces
+        structure_set_of(result, scan, names=names, replaces=earlier if request.replaces else None).save_as(file)
         return file.getvalue(), sorted({flag.code for flag in result.flags})
 
     return contour

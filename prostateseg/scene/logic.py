@@ -56,7 +56,7 @@ class ContourLogic(ScriptedLoadableModuleLogic):
             volume.SetAttribute(f"prostateseg.{key}", json.dumps(value))
 
     def _move_settings_to_their_scan(self) -> None:
-        """A scene of format 1 holds them for all scans. They were given for the one that it has chosen."""
+        """Give the chosen scan the settings that a scene of format 1 holds for all, since they were meant for it."""
         parameters = self.getParameterNode()
         for key in filter(parameters.GetParameter, self.OF_EACH_SCAN):
             self.set_setting(key, json.loads(parameters.GetParameter(key)), parameters.GetNodeReference("volume"))

@@ -37,6 +37,7 @@ def item(**attributes: Any) -> Dataset:
 
 
 def code(value: str, meaning: str, scheme: str = "SCT") -> Dataset:
+    """Return an item of a code sequence, by default of SNOMED CT."""
     return item(CodeValue=value, CodingSchemeDesignator=scheme, CodeMeaning=meaning)
 
 
@@ -67,6 +68,7 @@ def add_note(dataset: Dataset, note: str) -> None:
 
 
 def note_in(dataset: Dataset) -> str:
+    """Return the text that `add_note` kept, or nothing."""
     try:
         return bytes(dataset.private_block(_PRIVATE_GROUP, MAKER)[_NOTE_ELEMENT].value).decode("ascii").strip()
     except KeyError:
@@ -80,6 +82,7 @@ def contour_text(contour: Dataset) -> bytes:
 
 
 def set_contour_text(contour: Dataset, text: bytes) -> None:
+    """Give a contour its numbers, as `contour_text` returns them."""
     contour.add(DataElement(CONTOUR_DATA, "OB", _even(text)))  # an implicit VR file does not show that it is not DS
 
 

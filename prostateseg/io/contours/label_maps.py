@@ -34,6 +34,7 @@ _NAME_THEM = "Give a folder of masks instead, each named after its organ."
 def write_label_map(
     path: AnyPath, scan: Scan, labels: sitk.Image, *, flags: Sequence[Flag] = (), force: bool = False
 ) -> None:
+    """Write the label values, with the scan's key and as many of the flags' codes as the format has room for."""
     key, is_nifti = scan_key(scan), ".nii" in suffix_of(path)
     note = f"prostateseg/{key.series} {','.join(dict.fromkeys(flag.code for flag in flags))}".strip()
     if is_nifti and len(note) > _NIFTI_NOTE_LENGTH:

@@ -32,6 +32,7 @@ def contours_of(roi: Roi, scan: Scan) -> list[Dataset]:
 
 
 def cited_image(series: Series, uid: str) -> Dataset:
+    """Return the item that refers to one of a series' files."""
     return item(ReferencedSOPClassUID=series.header.get("SOPClassUID"), ReferencedSOPInstanceUID=uid)
 
 

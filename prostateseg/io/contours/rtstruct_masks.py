@@ -19,6 +19,8 @@ _CLOSED = ("CLOSED_PLANAR", XOR, INTERPOLATED)
 
 
 class Contour(NamedTuple):
+    """One contour, as points in the patient."""
+
     kind: str  # its geometric type
     points_mm: np.ndarray
 

@@ -38,6 +38,7 @@ _MEANINGS = """
 
 
 def read_rtstruct(path: Path, scan: Scan) -> ContourSet:
+    """Return a structure set's regions and flags. Refuse one that was drawn on another scan."""
     dataset = _whole_dataset(path)
     with parsing(path):
         if not _belongs(Header(path, dataset), scan):

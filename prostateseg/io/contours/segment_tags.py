@@ -29,6 +29,7 @@ def scan_tags(scan: Scan, flags: Iterable[Flag], axes: str | None = None) -> dic
 
 
 def flag_tags(flags: Iterable[Flag]) -> dict[str, str]:
+    """Return the tag that holds a result's flags."""
     return {FLAGS_TAG: quote(json.dumps([asdict(flag) for flag in flags]))}
 
 
@@ -59,10 +60,12 @@ def roi_of_tags(name: str, mask: sitk.Image, colour: Colour, tags: Mapping[str, 
 
 
 def key_in(tags: Mapping[str, str]) -> ScanKey:
+    """Return the key of the scan that a segment was made on."""
     return ScanKey(tags.get(SERIES_TAG, ""), tags.get(VOXELS_TAG, ""))
 
 
 def flags_in(tags: Mapping[str, str]) -> list[Flag]:
+    """Return the flags that a segment carries."""
     flags = json.loads(unquote(tags.get(FLAGS_TAG, "[]")))
     return [Flag(flag["code"], flag["message"], flag["structure"]) for flag in flags]
 

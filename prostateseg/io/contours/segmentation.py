@@ -31,6 +31,7 @@ def write_segmentation(
     axes: str | None = None,
     force: bool = False,
 ) -> None:
+    """Write the structures as segments on the scan's grid. `axes` are those that the user gave."""
     shared_tags = scan_tags(scan, flags, axes)
     grid = Grid.of(scan.image)
     layers = [np.zeros(grid.shape, np.uint8)]  # segments that overlap go on different layers
@@ -72,10 +73,12 @@ def _layered_image(layers: list[np.ndarray], scan: Scan) -> sitk.Image:
 
 
 def is_segmentation(volume: Volume) -> bool:
+    """Tell whether a file lists segments, whatever its extension."""
     return "Segment0_Name" in volume.keys
 
 
 def read_segmentation(path: Path, volume: Volume, scan: Scan) -> ContourSet:
+    """Return a file's segments and flags. Refuse one that was made on another scan."""
     segments: dict[int, dict[str, str]] = {}
     for key, value in volume.keys.items():
         if match := re.fullmatch(r"Segment(\d+)_(\w+)", key):

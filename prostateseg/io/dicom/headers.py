@@ -51,7 +51,8 @@ class Header:
         """Return an attribute as DICOM spells it, or nothing if it is absent or unreadable."""
         with suppress(InputError), parsing(self.path):
             value = self.dataset.get(keyword)
-            return "\\".join(map(str, value)) if isinstance(value, MultiValue) else "" if value is None else str(value)
+            if value is not None:
+                return "\\".join(map(str, value)) if isinstance(value, MultiValue) else str(value)
         return ""
 
     @cached_property

@@ -91,8 +91,10 @@ def _is_sweep(header: Header) -> bool:
 def _are_whole_volumes(headers: list[Header]) -> bool:
     """Tell whether a series' multi-frame files cover the same anatomy, rather than each a part of one volume."""
     files = {header.text("SOPInstanceUID"): header for header in headers if header.is_multi_frame}
+    if len(files) < 2:
+        return False
     spans_mm = []
-    for header in files.values() if len(files) > 1 else ():
+    for header in files.values():
         with suppress(InputError, ValueError, TypeError):  # reading it will say what is wrong
             frames = frames_of(header)
             normal = slice_frame(frames[0].axes)[:, 2]  # type: ignore[arg-type]

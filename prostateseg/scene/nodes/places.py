@@ -51,7 +51,7 @@ class DoubtfulPlaces:
         """Go to the next place that has been neither shown nor clicked, and return what to tell the user."""
         name = segments.all_segments(self._segmentation)[segment_id].GetName()
         seen = self._seen.setdefault(segment_id, [])
-        index_zyx = self._find(segment_id, name, [*seen, *clicked_zyx])
+        index_zyx = self._find(segment_id, [*seen, *clicked_zyx])
         if index_zyx is None:
             if self._seen.pop(segment_id):
                 return f"That was all of the border of {name}. Press again to start over."
@@ -68,7 +68,7 @@ class DoubtfulPlaces:
             for node in links.companions(self._segmentation, _MARKER_ROLE):
                 slicer.mrmlScene.RemoveNode(node)
 
-    def _find(self, segment_id: str, name: str, seen_zyx: Sequence[Point]) -> Point | None:
+    def _find(self, segment_id: str, seen_zyx: Sequence[Point]) -> Point | None:
         volume = links.volume_of(self._segmentation)
         grid, (window, mask) = volumes.grid_of(volume), _drawn_mask(self._segmentation, segment_id)
         wider = grid.window(grid.crop(window).corners_mm(), least_certain.ROOM_MM)
