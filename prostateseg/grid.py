@@ -137,6 +137,13 @@ def bounds(array: np.ndarray, margin: int = 0) -> Window:
     )
 
 
+def centroid_zyx(mask: np.ndarray) -> np.ndarray:
+    """Return the mean index of a 3D mask's voxels, of which there must be some."""
+    rows = mask.sum(axis=2)
+    profiles = rows.sum(axis=1), rows.sum(axis=0), mask.sum(axis=(0, 1))
+    return np.array([np.average(np.arange(len(counts)), weights=counts) for counts in profiles])
+
+
 def overlap(first: Window, second: Window) -> Window:
     """Return the window that two share. Along an axis where they share nothing, it stops no later than it starts."""
     return tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(first, second, strict=True))
@@ -172,6 +179,16 @@ def largest_piece(mask: np.ndarray) -> np.ndarray:
     """Return the mask's largest face-connected part."""
     pieces, count = ndimage.label(mask)
     return mask if count < 2 else pieces == np.bincount(pieces[mask]).argmax()
+
+
+def solid_sections(mask: np.ndarray) -> np.ndarray:
+    """Return a 3D mask with the holes that each of its slices encloses."""
+    gaps = np.pad(~mask, ((0, 0), (1, 1), (1, 1)), constant_values=True)
+    gaps = np.pad(gaps, ((0, 0), (1, 0), (0, 0)))  # a wall, so that the slices can be numbered as one tall picture
+    picture = sitk.GetImageFromArray(gaps.reshape(-1, gaps.shape[2]).view(np.uint8))
+    pieces = sitk.ConnectedComponent(picture)  # which works on runs of pixels, and so is quick for large pieces
+    numbers = sitk.GetArrayViewFromImage(pieces).reshape(gaps.shape)
+    return numbers[:, 2:-1, 1:-1] != numbers[:, 1:2, :1]
 
 
 def signed_distance_mm(mask: np.ndarray, grid: Grid) -> np.ndarray:

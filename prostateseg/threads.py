@@ -5,14 +5,17 @@ our own run, BLAS has one: its products here are small, and its threads would on
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from threading import Lock
+from typing import TypeVar
 
 THREADS = 2  # for the work on one scan
 _BLAS_VARIABLE = "OPENBLAS_NUM_THREADS"
+_Given = TypeVar("_Given")
+_Made = TypeVar("_Made")
 
 _lock = Lock()
 _blas_limit = ExitStack()
@@ -23,6 +26,12 @@ def thread_pool(workers: int | None = None) -> ThreadPoolExecutor:
     """Return a pool whose threads may use SimpleITK. Import whatever else they need before giving them work."""
     start_itk()
     return ThreadPoolExecutor(workers or THREADS)
+
+
+def map_items(function: Callable[[str, _Given], _Made], items: Mapping[str, _Given]) -> dict[str, _Made]:
+    """Return what a function makes of each name and its value, working on them side by side."""
+    with thread_pool() as pool:
+        return dict(zip(items, pool.map(function, items, items.values()), strict=True))
 
 
 def start_itk() -> None:

@@ -4,10 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np  # noqa: F401 - it loads the BLAS that is limited
+import pytest
+import SimpleITK as sitk
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from prostateseg import threads
+from prostateseg.simulate import ct, trus
 
 # It needs a process of its own, in which nothing has been imported or run yet.
 FIRST_USES = """
@@ -24,16 +26,18 @@ sys.addaudithook(lambda event, args: event == "import" and note("import"))
 demons = sitk.FastSymmetricForcesDemonsRegistrationFilter
 sitk.Resample, demons.Execute = noting(sitk.Resample), noting(demons.Execute)
 
-import prostateseg
-from prostateseg.simulate.trus import patient
+from prostateseg.cli import main
 
-prostateseg.contour_trus(patient(4, 1.2, end_fire=False)[0])
+sys.exit(main(sys.argv[1:]))
 """
 
 
-def test_the_ultrasound_engines_threads_import_nothing_and_find_itk_started():
-    root = Path(__file__).parents[2]
-    done = subprocess.run([sys.executable, "-c", FIRST_USES], cwd=root, capture_output=True, text=True, check=True)
+@pytest.mark.parametrize("modality", ["ct", "trus"])
+def test_a_commands_threads_import_nothing_and_find_itk_started(modality, tmp_path):
+    image, _ = ct.patient(4) if modality == "ct" else trus.patient(4, 1.2, end_fire=False)
+    sitk.WriteImage(image, tmp_path / "scan.nii.gz")
+    command = [sys.executable, "-c", FIRST_USES, modality, tmp_path / "scan.nii.gz", "-o", tmp_path / "labels.nrrd"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=True)
     uses = done.stdout.splitlines()
     assert "main import" in uses and "other import" not in uses
     assert uses.index("main ITK") < uses.index("other ITK")

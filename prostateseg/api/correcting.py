@@ -21,8 +21,6 @@ from prostateseg.api.inputs import (
     structure_names,
 )
 from prostateseg.api.provenance import Clock, stamped
-from prostateseg.correct.apply import corrected
-from prostateseg.correct.edits import Click, End, end_direction
 from prostateseg.errors import InputError, Remedy
 from prostateseg.io.contours.points import read_points
 from prostateseg.io.formats import AnyPath
@@ -83,6 +81,9 @@ def correct_labels(
     InputError
         If a point is far from the organ, the contours are another scan's, or an end of the gland would be a guess.
     """
+    from prostateseg.correct.apply import corrected  # here, so that contouring does not wait for them
+    from prostateseg.correct.edits import Click, End, end_direction
+
     clock, names, protocol = Clock(), as_names(names), as_protocol(protocol)
     organs = structure_names([organ], names)
     ends = {"top": as_point(top_mm, "top"), "bottom": as_point(bottom_mm, "bottom")}

@@ -1,5 +1,7 @@
 """The `prostateseg` command. Nothing heavy is imported until the arguments have been understood."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -22,6 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that partial files are removed
     warnings.filterwarnings("ignore", module="pydicom")  # they can quote a patient's details
     start_blas_with_one_thread()
+    atexit.register(gc.freeze)  # or Python would search all the libraries for garbage before it ends
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
         module, function = arguments.run

@@ -4,14 +4,17 @@ import time
 from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 
 from prostateseg import api
 from prostateseg.api.saving import Outputs, Written, converted
 from prostateseg.cli.terminal import progress_bar, show_result
 from prostateseg.io.contours.names import Names
+from prostateseg.io.formats import VOLUME_SUFFIXES, suffix_of
 from prostateseg.modalities import CT, TRUS
 from prostateseg.result import Result
 from prostateseg.scan import Scan
+from prostateseg.threads import thread_pool
 
 
 def ct(args: Namespace) -> int:
@@ -83,9 +86,20 @@ def _read(args: Namespace, modality: str | None = None) -> tuple[Scan, Names, Ou
     outputs = Outputs(args.output, args.report, args.preview, args.force, inputs, given("add_to"), given("with_images"))
     outputs.check()
     names = api.as_names(args.names)
-    scan = api.as_scan(args.image, modality, args.series, args.spacing)
+    scan = _read_scan(args, modality)
     outputs.check(scan)
     return scan, names, outputs
+
+
+def _read_scan(args: Namespace, modality: str | None) -> Scan:
+    """Read the scan. ITK reads a volume file without Python, which meanwhile imports the modality's engine."""
+    read = partial(api.as_scan, args.image, modality, args.series, args.spacing)
+    if not (modality and suffix_of(args.image) in VOLUME_SUFFIXES):
+        return read()
+    with thread_pool(1) as pool:
+        reading = pool.submit(read)
+        import_module(f"prostateseg.{modality}.pipeline")
+    return reading.result()
 
 
 def _done(outputs: Outputs, written: Written) -> int:

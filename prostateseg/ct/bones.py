@@ -17,7 +17,7 @@ from prostateseg.ct.frame import GLAND_CENTRE_MM, HIP_OFFSET_MM, PelvicFrame
 from prostateseg.ct.networks import BonePart, bone_logits
 from prostateseg.ct.sampling import averaged
 from prostateseg.errors import InputError
-from prostateseg.grid import Grid, bounds, largest_piece
+from prostateseg.grid import Grid, bounds, centroid_zyx, largest_piece
 from prostateseg.model import Model
 from prostateseg.structures import COCCYX, FEMUR_LEFT, FEMUR_RIGHT, FEMURS, FRONT_PELVIS, LEFT_PELVIS, RIGHT_PELVIS
 
@@ -63,7 +63,7 @@ def find_bones(image: sitk.Image, model: Model, centre_mm: np.ndarray | None = N
     for levels in _levels_to_search(body_hu, body):
         grid, hu = body.crop((levels, *(slice(0, count) for count in body.shape[1:]))), body_hu[levels]
         logits = bone_logits(model, hu)
-        parts = logits.argmax(axis=0).astype(np.uint8) * ~np.isnan(hu)
+        parts = _likeliest_parts(logits) * ~np.isnan(hu)
         heads_mm = _find_heads(parts, grid)
         if len(heads_mm) == 2 and np.abs(grid.indices_zyx(_midline_mm(heads_mm))[0] - len(hu) / 2) < _SLAB_SLICES / 5:
             break  # both hips lie near the middle of this slab
@@ -76,13 +76,21 @@ def find_bones(image: sitk.Image, model: Model, centre_mm: np.ndarray | None = N
     femur, hip = p[BonePart.LEFT_HEAD] + p[BonePart.RIGHT_HEAD] + p[BonePart.FEMUR], p[BonePart.HIP_BONE]
     femurs = {name: femur * (left == (name == FEMUR_LEFT.name)) for name in heads_mm}
 
-    likeliest = np.stack([femur, hip * left, hip * ~left, p[BonePart.PUBIS], p[BonePart.SACRUM]], -1).argmax(axis=-1)
-    values = np.array([b.label for b in (FEMURS, LEFT_PELVIS, RIGHT_PELVIS, FRONT_PELVIS, COCCYX)], np.uint8)
     bone = p[1 : BonePart.OTHER_BONE].sum(axis=0)
     bright = (bone > _BONE_IF_BRIGHT) & _bright_cluster(hu, bone > _NEAR_BONE)
-    labels = values[likeliest] * ((bone > _LIKELY_BONE) | bright)
+    labels, labelled = np.zeros(grid.shape, np.uint8), (bone > _LIKELY_BONE) | bright
+    values = np.array([b.label for b in (FEMURS, LEFT_PELVIS, RIGHT_PELVIS, FRONT_PELVIS, COCCYX)])
+    choices = (femur, hip * left, hip * ~left, p[BonePart.PUBIS], p[BonePart.SACRUM])
+    labels[labelled] = values[np.argmax([choice[labelled] for choice in choices], axis=0)]
     _drop_islands(labels, grid)
     return Bones(frame, heads_mm, grid, hu, labels, femurs, _floor_mm(labels, hu, grid, frame))
+
+
+def _likeliest_parts(logits: np.ndarray) -> np.ndarray:
+    """Return each voxel's BonePart. Few voxels are bone, and only those are searched."""
+    parts, bone = np.zeros(logits.shape[1:], np.uint8), logits.max(axis=0) > logits[BonePart.SOFT_TISSUE]
+    parts[bone] = logits[:, bone].argmax(axis=0)
+    return parts
 
 
 def _frame(heads_mm: dict[str, np.ndarray], parts: np.ndarray, grid: Grid, centre_mm: np.ndarray | None) -> PelvicFrame:
@@ -109,7 +117,7 @@ def _body(image: sitk.Image, spacing_mm: tuple[float, ...]) -> tuple[Grid, np.nd
     if not body.any():
         raise InputError(_NO_PELVIS)
     corners_mm = Grid.of(coarse).crop(bounds(body, margin=2)).corners_mm()
-    middle_mm = Grid.of(coarse).points_mm(ndimage.center_of_mass(body))
+    middle_mm = Grid.of(coarse).points_mm(centroid_zyx(body))
     corners_mm[:, 0] = np.clip(corners_mm[:, 0], middle_mm[0] - _HALF_WIDTH_MM, middle_mm[0] + _HALF_WIDTH_MM)
     grid = Grid.box(corners_mm.min(axis=0), corners_mm.max(axis=0), spacing_mm)
     return grid, grid.sample(coarse, outside=np.nan)

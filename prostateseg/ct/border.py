@@ -54,5 +54,5 @@ def _bins_across(intensities: Intensities, landmarks: np.ndarray, organ: int) ->
     points_mm = (landmarks[..., ::2, :, :] + landmarks[..., 1::2, :, :]) / 2
     spokes_mm = points_mm - (slice_centres(points_mm) if organ else points_mm.mean(axis=(-3, -2), keepdims=True))
     outwards = spokes_mm / (np.linalg.norm(spokes_mm, axis=-1, keepdims=True) + 1e-3)
-    bins = intensities.bins_at(points_mm[..., None, :] + outwards[..., None, :] * _DEPTHS_MM[:, None])
-    return bins.reshape(*landmarks.shape[:-3], *_PATCHES)
+    bins = intensities.bins_at(points_mm + np.multiply.outer(_DEPTHS_MM, outwards))
+    return np.moveaxis(bins, 0, -1).reshape(*landmarks.shape[:-3], *_PATCHES)

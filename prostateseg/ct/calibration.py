@@ -69,9 +69,10 @@ def _clipped_floor_hu(voxels: np.ndarray) -> float | None:
 
 def _clipped_ceiling_hu(voxels: np.ndarray, grid: Grid) -> float | None:
     """Return the highest value, if it is below that of metal and an implant could be hiding at it."""
-    highest = voxels.max()
-    clipped = highest <= LEAST_METAL_HU and np.count_nonzero(voxels == highest) * grid.voxel_ml > LEAST_IMPLANT_ML
-    return float(highest) if clipped else None
+    peaks = voxels.max(axis=(1, 2))
+    highest = peaks.max()
+    count = sum(np.count_nonzero(voxels[k] == highest) for k in np.flatnonzero(peaks == highest))
+    return float(highest) if highest <= LEAST_METAL_HU and count * grid.voxel_ml > LEAST_IMPLANT_ML else None
 
 
 def _shift_hu(voxels: np.ndarray) -> int | None:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from prostateseg.ct.frame import PelvicFrame
-from prostateseg.grid import Grid, bounds, largest_piece
+from prostateseg.grid import Grid, bounds, centroid_zyx, largest_piece
 
 # These are tuned.
 _POSSIBLE, _LIKELY = 0.3, 0.5  # probabilities
@@ -34,7 +34,7 @@ def below_mm(level_mm: float, inside: np.ndarray, grid: Grid, frame: PelvicFrame
     The frame is tilted with the hips, so a cut along it would leave half a section in the last slice.
     """
     z, y, x = grid.axes_mm()
-    middle_mm, (x_slope, y_slope, z_slope) = grid.points_mm(np.argwhere(inside).mean(axis=0)), frame.axes[2].tolist()
+    middle_mm, (x_slope, y_slope, z_slope) = grid.points_mm(centroid_zyx(inside)), frame.axes[2].tolist()
     return z_slope * (level_mm - z) + y_slope * (float(middle_mm[1]) - y) + x_slope * (float(middle_mm[0]) - x)
 
 

@@ -17,10 +17,11 @@ _NO_TISSUE_HU = -900
 def is_cut_off(name: str, surface: Surface, pelvis: Pelvis) -> bool:
     """Return whether a structure reaches the edge of the scan, of its field of view or of the searched region."""
     bones, inside = pelvis.bones, surface.field < 0
-    points_mm = bones.frame.to_patient(surface.grid.points_mm(np.argwhere(inside)))
+    border_mm = surface.grid.points_mm(np.argwhere(inside & ~ndimage.binary_erosion(inside)))
+    points_mm = bones.frame.to_patient(border_mm)
     if _reaches_edge(points_mm, Grid.of(pelvis.image), _NEAR_EDGE_MM):
         return True
-    if _meets_padding(_surroundings_mm(surface, pelvis), pelvis.image):
+    if _meets_padding(_surroundings_mm(border_mm, pelvis), pelvis.image):
         return True
     if name not in bones.femurs:
         return _reaches_edge(points_mm, pelvis.grid_in_patient, 1)
@@ -29,12 +30,10 @@ def is_cut_off(name: str, surface: Surface, pelvis: Pelvis) -> bool:
     return bool(air.any() and (ndimage.binary_dilation(inside, iterations=3) & air).any())
 
 
-def _surroundings_mm(surface: Surface, pelvis: Pelvis) -> np.ndarray:
-    """Return points in the patient that lie a little way from a surface's border, in each of six directions."""
-    inside = surface.field < 0
-    border_mm = surface.grid.points_mm(np.argwhere(inside & ~ndimage.binary_erosion(inside))[::5])
+def _surroundings_mm(border_mm: np.ndarray, pelvis: Pelvis) -> np.ndarray:
+    """Return points in the patient that lie a little way from a border in the frame, in each of six directions."""
     steps_mm = _NEAR_PADDING_MM * np.vstack([np.eye(3), -np.eye(3)])
-    return pelvis.bones.frame.to_patient(border_mm[:, None] + steps_mm).reshape(-1, 3)
+    return pelvis.bones.frame.to_patient(border_mm[::5, None] + steps_mm).reshape(-1, 3)
 
 
 def _meets_padding(points_mm: np.ndarray, image: sitk.Image) -> bool:

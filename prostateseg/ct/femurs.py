@@ -9,7 +9,7 @@ from prostateseg.ct.pelvis import Pelvis
 from prostateseg.ct.sampling import sample_hu
 from prostateseg.ct.settings import settings_of
 from prostateseg.ct.surfaces import SMOOTHING_MM, Surface
-from prostateseg.grid import Grid, bounds, largest_piece
+from prostateseg.grid import Grid, bounds, largest_piece, solid_sections
 from prostateseg.model import Model
 from prostateseg.structures import FEMURS
 
@@ -54,7 +54,7 @@ def _along_cortex(probability: np.ndarray, pelvis: Pelvis) -> Surface | None:
     inwards_mm = np.clip((_EDGE_HU - hu) / _HU_PER_MM, -_MOST_OUTWARDS_MM, _MOST_INWARDS_MM) * clear
     if not (whole := Surface.around(grid, _MM_PER_PROBABILITY * (0.5 - estimate) + inwards_mm, _FINE_SMOOTHING_MM)):
         return None
-    inside = np.array([ndimage.binary_fill_holes(section) for section in whole.field < 0])  # dark marrow
+    inside = solid_sections(whole.field < 0)  # marrow is dark
     field = np.where(inside & (whole.field >= 0), -1, whole.field)
     bottom_mm = _bottom_mm(inside, whole.grid, bones.floor_mm)
     return Surface.around(whole.grid, np.maximum(field, below_mm(bottom_mm, inside, whole.grid, bones.frame)), 0)

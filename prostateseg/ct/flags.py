@@ -47,7 +47,7 @@ def scan_flags(pelvis: Pelvis, labels: sitk.Image) -> Iterator[Flag]:
     organs = placed.sample(labels, interpolator=sitk.sitkNearestNeighbor)
     if (organs == PROSTATE.label).any():
         window = Grid.of(image).window(placed.crop(bounds(organs == PROSTATE.label)).corners_mm())
-        gland = sitk.GetArrayViewFromImage(labels)[window] == PROSTATE.label
+        gland = Grid.of(image).crop(window).sample(labels, interpolator=sitk.sitkNearestNeighbor) == PROSTATE.label
         dense = gland & (sitk.GetArrayViewFromImage(image)[window] > _SEED_HU)
         if (count := ndimage.label(dense, np.ones((3, 3, 3)))[1]) >= _SEEDS:
             yield Flag(

@@ -31,7 +31,8 @@ class Intensities:
 
     def bins_at(self, points_mm: np.ndarray) -> np.ndarray:
         """Return the bin, with its fraction, of the value at each point of the frame."""
-        indices = np.moveaxis((points_mm - self._grid.origin_mm) / self._grid.spacing_mm, -1, 0)[::-1]
+        origin_mm, spacing_mm = self._grid.origin_mm, self._grid.spacing_mm
+        indices = [(points_mm[..., axis] - origin_mm[axis]) / spacing_mm[axis] for axis in (2, 1, 0)]
         return ndimage.map_coordinates(self._bins, indices, output=float, order=1, mode="nearest")
 
     def outside(self, histograms: np.ndarray, alphas: np.ndarray) -> np.ndarray:

@@ -1,6 +1,8 @@
 """Contour a planning CT: the bones and pelvic frame, the paper's shape fit, the organ network, and a site's bias."""
 
 from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,13 +21,14 @@ from prostateseg.ct.shape_model import ORGANS
 from prostateseg.ct.soft_organs import expected_dice, segment_organs, segment_tuned_organs
 from prostateseg.ct.surfaces import fitted_surfaces, label_map
 from prostateseg.errors import InputError, Remedy
-from prostateseg.grid import Grid, bounds
+from prostateseg.grid import Grid
 from prostateseg.modalities import CT
 from prostateseg.model import Model
 from prostateseg.progress import Progress, silent
 from prostateseg.result import Flag, Result
 from prostateseg.scan import Scan
 from prostateseg.structures import BY_NAME, FEMUR_LEFT, FEMUR_RIGHT, PROSTATE
+from prostateseg.threads import map_items, thread_pool
 
 _WITHOUT_NETWORK = {structure.name for structure in (*ORGANS, FEMUR_LEFT, FEMUR_RIGHT)}
 _FARTHEST_CENTRE_MM = 90  # from the frame's origin: the pelvic cavity is no wider
@@ -103,7 +106,9 @@ def contour(
         raise InputError("The centre point lies outside the pelvis. Place it in the middle of the prostate.")
 
     progress("Fitting the shape model", 0.35)
-    fit = fit_shapes(model, pelvis.hu, pelvis.grid, pelvis.planes, terms, click_mm)
+    with thread_pool(1) as pool:  # the femurs need nothing of the fit, which leaves a core free
+        femurs = pool.submit(femur_surfaces, model, pelvis)
+        fit = fit_shapes(model, pelvis.hu, pelvis.grid, pelvis.planes, terms, click_mm)
     if refine:
         progress("Refining the borders", 0.5)
         organs = segment_organs(model, pelvis, fit, click_mm)
@@ -112,8 +117,8 @@ def contour(
         confidence |= {name: expected_dice(p[p > 0.5], p) for name, p in bones.femurs.items()}
     else:
         found, confidence = fitted_surfaces(fit, pelvis.grid), {}
-    found = found | femur_surfaces(model, pelvis)
-    cut_off = {name for name, surface in found.items() if is_cut_off(name, surface, pelvis)}
+    found = found | femurs.result()
+    cut_off = {name for name, is_cut in map_items(partial(is_cut_off, pelvis=pelvis), found).items() if is_cut}
 
     # A gland at the edge of the scan may look like none, and a given centre says that there is one.
     # The untuned network judges this, as a site's cases all have a gland.
@@ -126,16 +131,18 @@ def contour(
 
     progress("Drawing the contours", 0.85)
     # A bias is laid out over a whole structure, and would land in the wrong place on part of one.
-    corrected = {name: correct_bias(name, found[name], model) for name in found if refine and name not in cut_off}
+    whole = {name: surface for name, surface in found.items() if refine and name not in cut_off}
+    corrected = map_items(partial(correct_bias, model=model), whole)
     surfaces = {name: surface for name, surface in (found | corrected).items() if surface}
-    labels = label_map(surfaces, frame, grid, settings_of(model).square_ends)
+    corners_mm = np.vstack([each.grid.corners_mm() for each in (pelvis, *surfaces.values())])
+    part = grid.crop(grid.window(frame.to_patient(corners_mm)))  # of what may be a whole body
+    labels = label_map(surfaces, frame, part, settings_of(model).square_ends)
     if not labels.any():
         raise InputError("None of the structures that were asked for is inside this scan.")
-    counts = np.bincount(labels[bounds(labels)].ravel(), minlength=256)
-    volumes_ml = {name: int(counts[BY_NAME[name].label]) * grid.voxel_ml for name in found}
+    volumes_ml = {name: int(np.count_nonzero(labels == BY_NAME[name].label)) * grid.voxel_ml for name in found}
     drawn = [name for name in model.structures if volumes_ml.get(name)]
 
-    label_image = grid.image(labels)
+    label_image = part.image(labels)
     confidence = {name: confidence[name] for name in drawn if refine}
     unbiased_ml = {name: found[name].volume_ml(frame) for name in drawn}
     flags = [
@@ -148,7 +155,7 @@ def contour(
         flags.append(
             Flag("female", "The patient is recorded as female. Check the rectum and bladder against the uterus.")
         )
-    return Result.of_labels(
+    result = Result.of_labels(
         label_image,
         CT.key,
         flags,
@@ -158,6 +165,7 @@ def contour(
         planes=in_patient(pelvis.planes, frame),
         provenance={"costs": fit.costs},
     )
+    return replace(result, grid=grid)
 
 
 def _is_female(scan: Scan) -> bool:

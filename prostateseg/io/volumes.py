@@ -1,6 +1,5 @@
 """NIfTI, NRRD and MetaImage files. SimpleITK reads and writes them, and this checks what it lets through."""
 
-import gzip
 import locale
 import math
 import re
@@ -23,8 +22,8 @@ from prostateseg.threads import thread_pool
 MAX_VOXELS = 10**9  # two and a half whole-body scans of 512 × 512 × 1500
 READ_ERRORS = (OSError, EOFError, RuntimeError, ValueError, KeyError, zlib.error)  # what a damaged file raises
 _COPIES_WHILE_READING = 3  # as stored, as converted, and the image itself
-_CHUNK_BYTES = 1 << 14  # which may inflate a thousandfold
-_INFLATED_CHUNK_BYTES = 1 << 18
+_CHUNK_BYTES = 1 << 21  # large, since after each one a thread must wait its turn at Python
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 _SPARE_BYTES = 1 << 22  # that a file may hold beyond its voxels
 
 
@@ -129,8 +128,7 @@ def write_volume(
         name = itk_name(temporary)
         try:
             sitk.WriteImage(image, name, useCompression=suffix_of(path) != ".nii")
-            # ITK says nothing when a NIfTI file runs out of room.
-            _check_voxels(read_volume_header(temporary), image.GetNumberOfPixels(), _voxel_bytes(image))
+            _check_written(read_volume_header(temporary), image)  # ITK says nothing when NIfTI runs out of room
         except (*READ_ERRORS, InputError) as error:
             raise InputError(f"{path} could not be written in full. Is the disk full?") from error
 
@@ -182,15 +180,26 @@ def _check_voxels(header: VolumeHeader, count: int, voxel_bytes: int) -> None:
 
 
 def _inflated_bytes(header: VolumeHeader, needed: int) -> int:
-    """Return the length of a compressed stream, whose checksum is compared at its end. Give up far past `needed`."""
+    """Return the length of a compressed stream, whose checksum is compared, or 0 if it does not end near `needed`."""
+    inflater, length, packed = zlib.decompressobj(_GZIP_OR_ZLIB), 0, b""
     with header.data_file.open("rb") as file:
         file.seek(header.data_offset)
-        if header.encoding == "gzip":
-            with gzip.open(file) as stream:
-                while stream.tell() < needed + _SPARE_BYTES and stream.read(_INFLATED_CHUNK_BYTES):
-                    pass  # seeking would do the same in steps of 8 kB, at half the speed
-                return stream.tell()
-        inflater, length = zlib.decompressobj(), 0
-        while not inflater.eof and length <= needed and (chunk := file.read(_CHUNK_BYTES)):
-            length += len(inflater.decompress(chunk))
-        return length if inflater.eof else 0
+        while length < needed + _SPARE_BYTES and (packed := packed or file.read(_CHUNK_BYTES)):
+            if inflater.eof:  # gzip streams may be joined end to end
+                inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+            length += len(inflater.decompress(packed, _CHUNK_BYTES))
+            if inflater.eof and length >= needed:
+                return length
+            packed = inflater.unused_data or inflater.unconsumed_tail
+    return 0
+
+
+def _check_written(header: VolumeHeader, image: sitk.Image) -> None:
+    """Raise if a file that was just written stops short. A gzip stream's last four bytes give its inflated length."""
+    count, voxel_bytes = image.GetNumberOfPixels(), _voxel_bytes(image)
+    if header.encoding == "gzip":
+        stated_bytes = int.from_bytes(header.data_file.read_bytes()[-4:], "little")
+        if stated_bytes != (header.lead_bytes + count * voxel_bytes) % 2**32:
+            raise EOFError
+    else:
+        _check_voxels(header, count, voxel_bytes)

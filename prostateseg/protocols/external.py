@@ -3,7 +3,7 @@
 import numpy as np
 import SimpleITK as sitk
 
-from prostateseg.grid import Grid, bounds, largest_piece
+from prostateseg.grid import Grid, bounds, largest_piece, solid_sections
 from prostateseg.masks import Mask
 from prostateseg.protocols.margins import dilated, eroded
 
@@ -33,7 +33,7 @@ def body_mask(image: sitk.Image) -> Mask | None:
     for first in range(0, len(hu), _SLAB):
         slab = np.s_[first : min(first + _SLAB, len(hu))]
         allowed = near[slab].repeat(strides[2], axis=2).repeat(strides[1], axis=1)[:, : hu.shape[1], : hu.shape[2]]
-        body[slab] = _filled(_tissue(hu[slab], spacing_mm[1:]) & allowed)
+        body[slab] = solid_sections(_tissue(hu[slab], spacing_mm[1:]) & allowed)
     starts = (z.start, rows.start + y.start, x.start)
     back = np.argsort(order)
     window = tuple(slice(int(starts[axis]), int(starts[axis] + body.shape[axis])) for axis in back)
@@ -75,7 +75,7 @@ def _rows_above_support(hu: np.ndarray, spacing_mm: np.ndarray) -> slice:
 
 def _near_body(solid: np.ndarray) -> np.ndarray:
     """Return the cells around the largest thick piece. Rails and bars that are joined to it thinly fall away."""
-    core = largest_piece(eroded(_filled(solid), np.ones((3, 3, 3), bool)))
+    core = largest_piece(eroded(solid_sections(solid), np.ones((3, 3, 3), bool)))
     return dilated(core, np.ones((2 * _FRINGE_CELLS + 1,) * 3, bool))
 
 
@@ -91,13 +91,3 @@ def _tissue(hu: np.ndarray, pixel_mm: np.ndarray) -> np.ndarray:
 def _disc(radius_mm: float, pixel_mm: np.ndarray) -> np.ndarray:
     y_mm, x_mm = np.ix_(*(np.arange(-(radius_mm // step), radius_mm // step + 1) * step for step in pixel_mm))
     return (np.hypot(y_mm, x_mm) <= radius_mm)[None]
-
-
-def _filled(body: np.ndarray) -> np.ndarray:
-    """Return the body with the gas that each slice encloses."""
-    air = np.pad(~body, ((0, 0), (1, 1), (1, 1)), constant_values=True)
-    air = np.pad(air, ((0, 0), (1, 0), (0, 0)))  # a wall, so that the slices can be numbered as one tall picture
-    picture = sitk.GetImageFromArray(air.reshape(-1, air.shape[2]).view(np.uint8))
-    pieces = sitk.ConnectedComponent(picture)  # which works on runs of pixels, and so is quick for large pieces
-    numbers = sitk.GetArrayViewFromImage(pieces).reshape(air.shape)
-    return numbers[:, 2:-1, 1:-1] != numbers[:, 1:2, :1]
