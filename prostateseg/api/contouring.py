@@ -18,14 +18,16 @@ from prostateseg.api.inputs import (
 from prostateseg.api.provenance import Clock, stamped
 from prostateseg.errors import InputError
 from prostateseg.io.contours.belonging import scan_key
+from prostateseg.masks import Mask
 from prostateseg.modalities import CT, TRUS
 from prostateseg.model import Model
 from prostateseg.progress import Progress, silent
-from prostateseg.protocols.derive import derive
+from prostateseg.protocols.derive import body_for, derive
 from prostateseg.protocols.files import Protocol
 from prostateseg.result import Result
 from prostateseg.scan import Scan, geometry_flags
 from prostateseg.structures import BY_NAME
+from prostateseg.threads import thread_pool
 
 
 def contour_ct(
@@ -87,11 +89,13 @@ def contour_ct(
     model, scan = as_model(model, CT.key), as_scan(image, CT.key, series, spacing_mm)
     wanted = pipeline.choose_structures(scan, model, asked, left_out, refine)
     centre = as_point(centre_mm, "centre")
-    result = pipeline.contour(
-        scan, model, structures=wanted, refine=refine, terms=terms, centre_mm=centre, progress=clock
-    )
+    with thread_pool(1) as pool:
+        body = pool.submit(body_for, protocol, scan)
+        result = pipeline.contour(
+            scan, model, structures=wanted, refine=refine, terms=terms, centre_mm=centre, progress=clock
+        )
     record = {"structures": wanted, "refine": refine, "terms": terms, "centre_mm": centre}
-    return stamped(_finished(result, scan, model, protocol), scan, model, record, clock, protocol)
+    return stamped(_finished(result, scan, model, protocol, body.result()), scan, model, record, clock, protocol)
 
 
 def contour_trus(
@@ -170,9 +174,9 @@ def terms_without(left_out: Iterable[str]) -> tuple[str, ...]:
     return tuple(term for term in TERMS if term not in left_out)
 
 
-def _finished(result: Result, scan: Scan, model: Model, protocol: Protocol | None) -> Result:
+def _finished(result: Result, scan: Scan, model: Model, protocol: Protocol | None, body: Mask | None = None) -> Result:
     """Add to an engine's result the flags of the scan's geometry, the organs' extents, and derived structures."""
     by_clinic = bool(model.site)
     rois = {name: replace(roi, description=BY_NAME[name].extent(by_clinic)) for name, roi in result.organs.items()}
     flags = [*result.flags, *geometry_flags(scan, result)]
-    return derive(replace(result, rois=rois, flags=flags, made_on=scan_key(scan)), scan, protocol)
+    return derive(replace(result, rois=rois, flags=flags, made_on=scan_key(scan)), scan, protocol, body)

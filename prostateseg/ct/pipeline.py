@@ -18,7 +18,7 @@ from prostateseg.ct.pelvis import find_pelvis
 from prostateseg.ct.planes import in_patient
 from prostateseg.ct.settings import settings_of
 from prostateseg.ct.shape_model import ORGANS
-from prostateseg.ct.soft_organs import expected_dice, segment_organs, segment_tuned_organs
+from prostateseg.ct.soft_organs import expected_dice, score_organs, segment_organs, segment_tuned_organs
 from prostateseg.ct.surfaces import fitted_surfaces, label_map
 from prostateseg.errors import InputError, Remedy
 from prostateseg.grid import Grid
@@ -106,17 +106,19 @@ def contour(
         raise InputError("The centre point lies outside the pelvis. Place it in the middle of the prostate.")
 
     progress("Fitting the shape model", 0.35)
-    with thread_pool(1) as pool:  # the femurs need nothing of the fit, which leaves a core free
+    with thread_pool(1) as pool:  # the fit and the femurs go on beside the organ network
+        fitting = pool.submit(fit_shapes, model, pelvis.hu, pelvis.grid, pelvis.planes, terms, click_mm)
         femurs = pool.submit(femur_surfaces, model, pelvis)
-        fit = fit_shapes(model, pelvis.hu, pelvis.grid, pelvis.planes, terms, click_mm)
-    if refine:
-        progress("Refining the borders", 0.5)
-        organs = segment_organs(model, pelvis, fit, click_mm)
-        tuned = segment_tuned_organs(model, pelvis, fit, click_mm)
-        found, confidence = organs.surfaces | tuned.surfaces, organs.confidence | tuned.confidence
-        confidence |= {name: expected_dice(p[p > 0.5], p) for name, p in bones.femurs.items()}
-    else:
-        found, confidence = fitted_surfaces(fit, pelvis.grid), {}
+        if refine:
+            logits, fit = score_organs(model, pelvis), fitting.result()
+            progress("Refining the borders", 0.6)
+            organs = segment_organs(logits, model, pelvis, fit, click_mm)
+            tuned = segment_tuned_organs(model, pelvis, fit, click_mm)
+            found, confidence = organs.surfaces | tuned.surfaces, organs.confidence | tuned.confidence
+            confidence |= {name: expected_dice(p[p > 0.5], p) for name, p in bones.femurs.items()}
+        else:
+            fit = fitting.result()
+            found, confidence = fitted_surfaces(fit, pelvis.grid), {}
     found = found | femurs.result()
     cut_off = {name for name, is_cut in map_items(partial(is_cut_off, pelvis=pelvis), found).items() if is_cut}
 

@@ -20,7 +20,7 @@ from prostateseg.ct.landmarks import landmarks_of
 from prostateseg.ct.networks import UNKNOWN_LABEL
 from prostateseg.ct.pelvis import Pelvis, find_pelvis
 from prostateseg.ct.shape_model import ORGANS
-from prostateseg.ct.soft_organs import segment_organs
+from prostateseg.ct.soft_organs import score_organs, segment_organs
 from prostateseg.ct.surfaces import Surface
 from prostateseg.errors import InputError
 from prostateseg.grid import Grid, bounds, largest_piece
@@ -50,7 +50,7 @@ def make_record_and_example(scan: Scan, masks: dict[str, sitk.Image], model: Mod
     record = shape_record(pelvis, masks)
 
     fit = fit_shapes(model, pelvis.hu, pelvis.grid, pelvis.planes, TERMS)
-    soft_organs = segment_organs(model, pelvis, fit).surfaces
+    soft_organs = segment_organs(score_organs(model, pelvis), model, pelvis, fit).surfaces
     automatic = soft_organs | femur_surfaces(model, pelvis)
     for name in masks.keys() & automatic.keys():
         surface = automatic[name]

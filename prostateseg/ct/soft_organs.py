@@ -16,7 +16,7 @@ from prostateseg.ct.shape_model import ORGANS
 from prostateseg.ct.streaks import implant_mm
 from prostateseg.ct.surfaces import Surface
 from prostateseg.grid import Grid
-from prostateseg.model import TUNED, Model, Network
+from prostateseg.model import TUNED, Model
 from prostateseg.structures import BLADDER, BY_NAME, PROSTATE, RECTUM
 
 # All of these are tuned.
@@ -43,29 +43,44 @@ class SoftOrgans:
     female_ml: float  # how much looks like a vagina and a uterus
 
 
-def segment_organs(model: Model, pelvis: Pelvis, fit: Fit, centre_mm: np.ndarray | None = None) -> SoftOrgans:
-    """Find the structures with the untuned network. `centre_mm`, in the frame, must lie in the gland."""
-    return _segment(model.networks["organs"], settings_of(model), pelvis, fit, centre_mm)
+def score_organs(model: Model, pelvis: Pelvis, network_name: str = "organs") -> np.ndarray:
+    """Return a network's logits (class, z, y, x), by default the untuned one's. They do not depend on the fit."""
+    network = model.networks[network_name]
+    logits = organ_logits(network, pelvis.hu)
+    if settings_of(model).mirrored:
+        logits += organ_logits(network, pelvis.hu[..., ::-1])[..., ::-1]
+        logits /= 2
+    return logits
+
+
+def segment_organs(
+    logits: np.ndarray, model: Model, pelvis: Pelvis, fit: Fit, centre_mm: np.ndarray | None = None
+) -> SoftOrgans:
+    """Find the structures in the untuned logits, which it changes. `centre_mm`, in the frame, must lie in the gland."""
+    return _segment(logits, model.networks["organs"].classes, settings_of(model), pelvis, fit, centre_mm)
 
 
 def segment_tuned_organs(model: Model, pelvis: Pelvis, fit: Fit, centre_mm: np.ndarray | None = None) -> SoftOrgans:
     """Find the structures that a site's tuned network draws. It has seen real scans, and so needs no leanings."""
     if not model.tuned_structures:
         return SoftOrgans({}, {}, 0)
-    found = _segment(model.networks[TUNED], replace(settings_of(model), leanings={}), pelvis, fit, centre_mm)
+    logits, settings = score_organs(model, pelvis, TUNED), replace(settings_of(model), leanings={})
+    found = _segment(logits, model.networks[TUNED].classes, settings, pelvis, fit, centre_mm)
     names = [name for name in found.surfaces if name in model.tuned_structures]
     surfaces = {name: found.surfaces[name] for name in names}
     return replace(found, surfaces=surfaces, confidence={name: found.confidence[name] for name in names})
 
 
 def _segment(
-    network: Network, settings: Settings, pelvis: Pelvis, fit: Fit, centre_mm: np.ndarray | None
+    logits: np.ndarray,
+    classes: tuple[str, ...],
+    settings: Settings,
+    pelvis: Pelvis,
+    fit: Fit,
+    centre_mm: np.ndarray | None,
 ) -> SoftOrgans:
-    grid, classes = pelvis.grid, network.classes
+    grid = pelvis.grid
     from_fit_mm = {organ.name: distance_field(shape, grid) for organ, shape in zip(ORGANS, fit.landmarks, strict=True)}
-    logits = organ_logits(network, pelvis.hu)
-    if settings.mirrored:
-        logits = (logits + organ_logits(network, pelvis.hu[..., ::-1])[..., ::-1]) / 2
     _add_leanings(logits, classes, grid, settings)
     _add_priors(logits, classes, pelvis, from_fit_mm, settings)
 

@@ -22,7 +22,7 @@ LEFT_OUT, INCOMPLETE, CUT_OFF, EDITED = "left_out", "incomplete", "cut_off", "ed
 _THEIRS = "was-"  # before the digest of a structure that has been edited since
 
 
-def derive(result: Result, scan: Scan, protocol: Protocol | None = None) -> Result:
+def derive(result: Result, scan: Scan, protocol: Protocol | None = None, body: Mask | None = None) -> Result:
     """Return the result with a protocol's structures, and with every derived structure up to date.
 
     A structure is made again only if its sources have changed, and never if someone has edited it. One that needs no
@@ -36,10 +36,18 @@ def derive(result: Result, scan: Scan, protocol: Protocol | None = None) -> Resu
         The scan that they lie on. Its voxels are read only to find the body's outline.
     protocol : Protocol, optional
         The structures to add. Without one, those that carry a recipe are brought up to date.
+    body : Mask, optional
+        The body's outline, if `body_for` has found it already.
     """
     if protocol is None and not any(roi.recipe for roi in result.rois.values()):
         return result
-    return _Derivation(result, scan, protocol).finished()
+    return _Derivation(result, scan, protocol, body).finished()
+
+
+def body_for(protocol: Protocol | None, scan: Scan) -> Mask | None:
+    """Return the body's outline in a CT, if the protocol asks for it. It needs no organ, so it can be found early."""
+    is_asked = protocol and any(recipe.kind == EXTERNAL for recipe in protocol.recipes.values())
+    return body_mask(scan.image) if is_asked else None
 
 
 def follows(roi: Roi) -> bool:
@@ -89,8 +97,8 @@ def _under_present_names(protocol: Protocol, result: Result) -> dict[str, Recipe
 class _Derivation:
     """One pass over a result's derived structures, each settled after its sources."""
 
-    def __init__(self, result: Result, scan: Scan, protocol: Protocol | None) -> None:
-        self.result, self.scan, self.grid = result, scan, result.grid
+    def __init__(self, result: Result, scan: Scan, protocol: Protocol | None, body: Mask | None) -> None:
+        self.result, self.scan, self.grid, self.body = result, scan, result.grid, body
         self.rois, self.measurements = dict(result.rois), dict(result.measurements)
         self.stamps = {name: Stamp.of_text(roi.recipe) for name, roi in self.rois.items() if roi.recipe}
         self.recipes = {name: stamp.recipe for name, stamp in self.stamps.items() if stamp}
@@ -127,7 +135,7 @@ class _Derivation:
         if name in self.rois and sitk.GetArrayViewFromImage(self.rois[name].mask).any():
             return
         self._clear_flags(name)
-        body = body_mask(self.scan.image) if self.result.modality == CT.key else None
+        body = (self.body or body_mask(self.scan.image)) if self.result.modality == CT.key else None
         if body is None:
             self._leave_out(name, "the body's outline can be found only in a CT of it")
             return

@@ -9,6 +9,7 @@ from prostateseg.grid import largest_piece
 from prostateseg.model import Model, Network
 from prostateseg.network import class_scores
 from prostateseg.structures import PROSTATE
+from prostateseg.threads import thread_pool
 from prostateseg.trus.block import Axes, Block
 from prostateseg.trus.networks import Location, window_channels
 from prostateseg.trus.settings import settings_of
@@ -49,11 +50,14 @@ def estimate_gland(upright: Block, location: Location, model: Model, centre_mm: 
     close = segment_at(location)
     for _ in range(_REFITS):
         close = segment_at(_refitted(close))
-    opinions = [close.log_odds]
-    for scale, mirror in settings_of(model).more_views:
+
+    def opinion(scale: float, mirror: tuple[int, ...]) -> np.ndarray:
         view = _segment(upright, replace(close.location, radius_mm=scale * close.location.radius_mm), network, mirror)
-        opinions.append(Block(view.filled(view.log_odds), view.window_mm).at(close.window_mm).values[close.part])
-    return replace(close, log_odds=np.mean(opinions, axis=0))
+        return Block(view.filled(view.log_odds), view.window_mm).at(close.window_mm).values[close.part]
+
+    with thread_pool() as pool:
+        opinions = list(pool.map(lambda view: opinion(*view), settings_of(model).more_views))
+    return replace(close, log_odds=np.mean([close.log_odds, *opinions], axis=0))
 
 
 def gland_log_odds(

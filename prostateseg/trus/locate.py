@@ -12,6 +12,7 @@ from scipy.special import softmax
 from prostateseg.grid import largest_piece
 from prostateseg.model import Model, Network
 from prostateseg.network import class_scores
+from prostateseg.threads import thread_pool
 from prostateseg.trus.block import Block, centred_axes
 from prostateseg.trus.networks import APEX_HALF, BASE_HALF, Location, image_channels
 from prostateseg.trus.orientation import Orientation
@@ -63,7 +64,8 @@ def find_gland(
         best, runner_up = _detect(coarse, _by_brightness(coarse, given, [2]), network, centre_mm), 0.0
     else:
         tried = (_by_brightness(coarse, orientation, [0, 2]) for orientation in Orientation.probe_positions())
-        detections = [_detect(coarse, orientation, network, centre_mm) for orientation in tried]
+        with thread_pool() as pool:
+            detections = list(pool.map(lambda orientation: _detect(coarse, orientation, network, centre_mm), tried))
         *_, second, best = sorted(detections, key=lambda detection: detection.evidence)
         runner_up = second.evidence / max(best.evidence, 1e-9)
     # Apex and base are told apart by two runs, one from either end.

@@ -118,7 +118,7 @@ def _by_the_paper(
         cases, target = choose_cases(patient, model), Target.of(patient)
         rigid = align_template(cases, target)
         cases = list(pool.map(lambda case: register(case, target, rigid), cases))
-        cases = [replace(case, image=match_histogram(case, patient)) for case in cases]
+        cases = list(pool.map(lambda case: replace(case, image=match_histogram(case, patient)), cases))
         distances, spread = fuse(cases, patient)
         if svm:
             progress("Training the SVMs", 0.6)
