@@ -101,7 +101,7 @@ class Grid:
         return type(self)(shape, origin_mm, self.spacing_mm, self.direction)
 
     def image(self, array: np.ndarray) -> sitk.Image:
-        image = sitk.GetImageFromArray(array.astype(np.uint8) if array.dtype == bool else array)
+        image = sitk.GetImageFromArray(array.view(np.uint8) if array.dtype == bool else array)
         image.SetOrigin(self.origin_mm.tolist())
         image.SetSpacing(self.spacing_mm.tolist())
         image.SetDirection(self.direction.ravel().tolist())

@@ -26,7 +26,7 @@ class Mask(NamedTuple):
         box = bounding_window(voxels)
         if box is None:
             return EMPTY
-        return cls(_shifted(box, [span.start for span in window]), voxels[box] != 0)
+        return cls(_shifted(box, [span.start for span in window]), voxels[box].astype(bool))
 
     @classmethod
     def on(cls, grid: Grid, image: sitk.Image) -> "Mask":
@@ -93,8 +93,16 @@ def label_array(masks: Iterable[tuple[int, Mask]], window: Window) -> np.ndarray
     """Paint (value, mask) pairs into a window that holds them all. Where masks overlap, the first wins."""
     labels = np.zeros([span.stop - span.start for span in window], np.uint8)
     for value, mask in reversed(list(masks)):
-        labels[mask.within(window)][mask.voxels] = value
+        np.copyto(labels[mask.within(window)], np.uint8(value), where=mask.voxels)
     return labels
+
+
+def trimmed(labels: np.ndarray, window: Window, masks: Iterable[Mask]) -> tuple[np.ndarray, Window]:
+    """Return as little of a window's label array as holds its labels and some masks, and where that part lies."""
+    boxes = [bounding_window(labels), *(mask.within(window) for mask in masks if mask.voxels.size)]
+    axes = zip(*filter(None, boxes), strict=True)
+    box = tuple(slice(min(span.start for span in spans), max(span.stop for span in spans)) for spans in axes)
+    return labels[box], _shifted(box, [span.start for span in window])
 
 
 def painted(masks: Iterable[tuple[int, sitk.Image]], grid: Grid) -> sitk.Image:
@@ -108,8 +116,10 @@ def carried_over(mask: Mask, value: int, before: np.ndarray, after: np.ndarray, 
 
     What another structure hides of it in a label map stays. If nothing changed, the mask itself is returned.
     """
-    was, now = before == value, after == value
-    if np.array_equal(was, now):
+    now = after == value
+    # A slice at a time, since making room for more copies of a fine scan takes longer than the work itself.
+    if all(np.array_equal(old == value, new) for old, new in zip(before, now, strict=True)):
         return mask
-    now[mask.within(window)] |= mask.voxels & ~was[mask.within(window)]
+    for old, new, own in zip(before[mask.within(window)], now[mask.within(window)], mask.voxels, strict=True):
+        new |= own & (old != value)
     return Mask.of(now, window)

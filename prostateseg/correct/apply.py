@@ -14,7 +14,7 @@ from prostateseg.correct import edits
 from prostateseg.correct.edits import Click, End
 from prostateseg.errors import InputError
 from prostateseg.grid import Grid, Window
-from prostateseg.masks import Mask, carried_over, label_array
+from prostateseg.masks import Mask, carried_over, label_array, trimmed
 from prostateseg.model import Model
 from prostateseg.result import Result
 from prostateseg.structures import BY_NAME
@@ -39,13 +39,15 @@ def apply_edit(
     # The edited structure comes first, so that all of it is corrected, also where another overlaps it.
     masks = {key: masks[key] for key in neighbours(edit.organ) if key in masks}
     window = _window_around(masks, edit, grid)
-    before = label_array([(edits.label_of(key), mask) for key, mask in masks.items()], window)
-    after = before.copy()
+    labelled = [(edits.label_of(key), mask) for key, mask in masks.items()]
+    after = label_array(labelled, window)
     if isinstance(edit, End):
         edits.apply_end(voxels(window), after, grid.crop(window), edit)
     else:
         held = [each for each in earlier if each.organ in masks]
         edits.apply_click(voxels(window), after, grid.crop(window), edit, held, model)
+    after, window = trimmed(after, window, masks.values())  # most of the room to grow has stayed empty
+    before = label_array(labelled, window)
     moved = {key: carried_over(mask, edits.label_of(key), before, after, window) for key, mask in masks.items()}
     return {key: mask for key, mask in moved.items() if mask is not masks[key]}
 

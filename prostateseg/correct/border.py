@@ -89,7 +89,7 @@ class Patch:
             np.maximum(0, 1 - np.abs(np.clip(positions, 0, size - 1)[:, None] - np.arange(size)))
             for positions, size in zip(_axes(self.scan_grid.crop(window), self.grid), self.grid.shape, strict=True)
         ]
-        target, slab = labels[window], 16  # in slabs, which stay in the processor's cache
+        target, slab = labels[window], 4  # in slabs, which stay in the processor's cache
         for start in range(0, len(target), slab):
             part, slab_weights = target[start : start + slab], [weights[0][start : start + slab], *weights[1:]]
             after, change = _weigh(after_mm, slab_weights), _weigh(after_mm - before_mm, slab_weights)

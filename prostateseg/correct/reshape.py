@@ -162,7 +162,9 @@ def _excess_mm(patch: Patch, where: np.ndarray, misfit: radii.Misfit, request: R
     """Return how far the border stands out from the known shape, up to about what the click found."""
     rays = np.argwhere(where).astype(np.float32) * np.float32(WORKING_MM) - patch.offsets_mm(misfit.centre_mm)
     excess_mm = np.zeros(where.shape, np.float32)
-    excess_mm[where] = misfit.excess_mm[(rays @ radii.DIRECTIONS.T.astype(np.float32)).argmax(axis=1)]
+    directions = radii.DIRECTIONS.T.astype(np.float32)
+    nearest = [(some @ directions).argmax(axis=1) for some in np.array_split(rays, len(where))]  # to stay in the cache
+    excess_mm[where] = misfit.excess_mm[np.concatenate(nearest)]
     most_mm = request.gap_mm + _SHAPE_SLACK_MM
     return _blur(np.clip(excess_mm, -most_mm, most_mm), _SHAPE_BLUR_MM)
 

@@ -136,7 +136,7 @@ def contour(
     whole = {name: surface for name, surface in found.items() if refine and name not in cut_off}
     corrected = map_items(partial(correct_bias, model=model), whole)
     surfaces = {name: surface for name, surface in (found | corrected).items() if surface}
-    corners_mm = np.vstack([each.grid.corners_mm() for each in (pelvis, *surfaces.values())])
+    corners_mm = np.vstack([pelvis.grid.corners_mm(), *(surface.grid.corners_mm() for surface in surfaces.values())])
     part = grid.crop(grid.window(frame.to_patient(corners_mm)))  # of what may be a whole body
     labels = label_map(surfaces, frame, part, settings_of(model).square_ends)
     if not labels.any():

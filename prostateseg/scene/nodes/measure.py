@@ -13,7 +13,8 @@ def volume_ml(segmentation: Any, segment_id: str) -> float:
     """Return a segment's volume, with each slice at its own thickness."""
     volume = links.volume_of(segmentation)
     window, mask = segments.read_mask(segmentation, segment_id, volume)
-    return float(mask.sum(axis=(1, 2)) @ volumes.stack_of(volume, window).voxel_ml()[window[0]]) if mask.size else 0.0
+    counts = [np.count_nonzero(section) for section in mask]  # many times quicker than a sum along two axes
+    return float(counts @ volumes.stack_of(volume, window).voxel_ml()[window[0]]) if mask.size else 0.0
 
 
 def gland(segmentation: Any) -> dict[str, float]:

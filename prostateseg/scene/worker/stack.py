@@ -87,7 +87,7 @@ class Stack:
 
     def binary_image(self, inside: np.ndarray) -> sitk.Image:
         """Return an array of booleans, one plane for each slice, on the regular grid."""
-        return self.image(inside * np.uint8(255)) > 127
+        return self.image(inside * np.uint8(255)) > 127 if self.is_regridded else self.image(inside)
 
     def whole_mask_image(self, mask: Mask) -> sitk.Image:
         """Return a mask of these slices on all of the regular grid."""
