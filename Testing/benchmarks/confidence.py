@@ -66,7 +66,7 @@ def main():
             rows[name].append((score.dice, score.confidence, score.confidence ** others[name]))
     print("\n| Structure | Dice | Uncalibrated | Calibrated on the other cases | Mean size of its error |")
     print("|---" * 5 + "|")
-    for name, own in {**rows, "All": [row for own in rows.values() for row in own]}.items():
+    for name, own in {**rows, "All": [row for its in rows.values() for row in its]}.items():
         figures = *np.mean(own, axis=0), np.mean([abs(shown - scored) for scored, _, shown in own])
         print("|", name, "|", " | ".join(f"{figure:.3f}" for figure in figures), "|")
 

@@ -12,6 +12,7 @@ from standin import dialogs
 
 from prostateseg.io.cases import read_case, write_case
 from prostateseg.io.models import load_model
+from prostateseg.scene import packages
 from prostateseg.scene.nodes import results, review_state
 
 
@@ -82,6 +83,7 @@ def test_training_shows_progress_and_a_cancel_keeps_the_earlier_model(ct_panel, 
     clinic, (image, labels) = ct_panel.clinic, user.patient("ct")
     write_case(tmp_path / "library" / "one", image, {"Prostate": labels == 1})
     (tmp_path / "clinic.npz").write_text("earlier")
+    clinic.ui.fineTune.click()
     clinic.ui.library.currentPath = str(tmp_path / "library")
     dialogs.answers.append(tmp_path / "clinic.npz")
     clinic.ui.trainButton.click()
@@ -94,3 +96,15 @@ def test_training_shows_progress_and_a_cancel_keeps_the_earlier_model(ct_panel, 
     assert (tmp_path / "clinic.npz").read_text() == "earlier"
     assert ct_panel.logic.model_path() is None
     assert not list(Path(slicer.app.temporaryPath).iterdir())
+
+
+def test_train_fine_tunes_by_default_and_asks_before_it_installs_pytorch(trus_panel, tmp_path, monkeypatch):
+    clinic, (image, labels) = trus_panel.clinic, user.patient("trus")
+    write_case(tmp_path / "library" / "one", image, {"Prostate": labels == 1})
+    clinic.ui.library.currentPath = str(tmp_path / "library")
+    with monkeypatch.context() as patch:
+        patch.setattr(packages, "PYTORCH", packages.PYTORCH._replace(module="standin_absent"))
+        assert "was not installed" in press(clinic, clinic.ui.trainButton, tmp_path / "clinic.npz", False)
+    assert "to download" in str(dialogs.shown[-1]) and not (tmp_path / "clinic.npz").exists()
+    press(clinic, clinic.ui.trainButton, tmp_path / "clinic.npz")
+    assert "was not tuned: checking it takes" in clinic.ui.detailsText.plainText

@@ -22,7 +22,7 @@ from prostateseg.cohort.verdicts import Score, Scores, calibration_power, is_bet
 from prostateseg.errors import InputError
 from prostateseg.io.cases import Case
 from prostateseg.metrics import dice
-from prostateseg.model import Model, Network
+from prostateseg.model import Model
 from prostateseg.progress import Progress, part_of
 from prostateseg.structures import BY_NAME
 
@@ -97,15 +97,13 @@ class Trainer:
         if absent := len({entry.get("scan") for entry in base.site_entries} - {case.entry["scan"] for case in cases}):
             notes.append(f"Earlier cases that are not among these, and that the network is not tuned on: {absent}.")
         if not (folds := holding_out.folds_to_check(sound)):
-            notes.append("The network was not tuned: checking it takes soft organs of at least two patients.")
+            notes.append(
+                "The network was not tuned: checking it takes at least two patients with contours that it draws."
+            )
             return with_learned(base, cases), Check(True, notes)
 
-        networks: list[Network] = []
-        for number, fold in enumerate(folds):
-            its_progress = part_of(progress, *(_TUNING_SHARE * n / len(folds) for n in (number, number + 1)))
-            stage = f"Fine-tuning, run {number + 1} of {len(folds)}"
-            others = [examples[case.name] for case in holding_out.others(fold, sound)]
-            networks.append(tuner.tuned(others, stage, its_progress))
+        runs = [[examples[case.name] for case in holding_out.others(fold, sound)] for fold in folds]
+        networks = tuner.tuned(runs, part_of(progress, 0, _TUNING_SHARE))
 
         taught = [name for name in base.structures if any(name in examples[case.name].agreement for case in sound)]
         untuned = [holding_out.learned_without(fold, base, cases) for fold in folds]

@@ -1,14 +1,18 @@
 """Fine-tuning: a built-in network is trained a little further, on a site's cases and a few simulated patients."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, wait
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from threading import Event
 
 import numpy as np
+import torch
 
 from prostateseg.modalities import CT, TRUS
 from prostateseg.model import Example, Model, Network
 from prostateseg.progress import Progress
+from prostateseg.threads import thread_pool
 from prostateseg.train import ct_networks, trus_networks
 from prostateseg.train.unet import Minibatches, Sample, UNet, train
 
@@ -63,6 +67,7 @@ RECIPES = {
     ),
 }
 _SIMULATED_PATIENTS = 12
+_REPORT_EVERY_S = 0.25
 
 
 class Tuner:
@@ -73,8 +78,33 @@ class Tuner:
         self._network = model.networks[self._recipe.network]
         self._simulated = cache(partial(self._recipe.simulate, self._network))
 
-    def tuned(self, examples: Sequence[Example], stage: str, progress: Progress) -> Network:
-        """Return the network after training on these examples. The same examples give the same weights."""
+    def tuned(self, runs: Sequence[Sequence[Example]], progress: Progress) -> list[Network]:
+        """Return the network as it is after training on each set of examples. The same set gives the same weights.
+
+        The runs go side by side. The threads of one run would wait for each other, the longer the busier the PC is.
+        """
+        done, cancelled, threads = [0.0] * len(runs), Event(), torch.get_num_threads()
+
+        def run(number: int) -> Network:
+            def step_taken(_stage: str, fraction: float) -> None:
+                done[number] = fraction
+                if cancelled.is_set():
+                    raise CancelledError
+
+            torch.set_num_threads(max(threads // len(runs), 1))
+            return self._trained_on(runs[number], step_taken)
+
+        with thread_pool(len(runs)) as pool:
+            futures = [pool.submit(run, number) for number in range(len(runs))]
+            try:
+                while wait(futures, _REPORT_EVERY_S).not_done:
+                    progress("Fine-tuning the network", sum(done) / len(done))
+                return [future.result() for future in futures]
+            finally:
+                cancelled.set()
+                torch.set_num_threads(threads)
+
+    def _trained_on(self, examples: Sequence[Example], progress: Progress) -> Network:
         recipe, network = self._recipe, self._network
         simulated_share = recipe.simulated_worth_cases / (recipe.simulated_worth_cases + len(examples))
 
@@ -85,8 +115,7 @@ class Tuner:
             return recipe.site_sample(network, rng, (example.image, example.labels))
 
         unet, steps = UNet.load(network.weights), int(np.clip(recipe.steps_per_case * len(examples), *recipe.steps))
-        minibatches = Minibatches(sample, recipe.batch_size)
-        train(unet, minibatches, steps, recipe.rate, lambda _, done: progress(stage, done), recipe.absent_slack)
+        train(unet, Minibatches(sample, recipe.batch_size), steps, recipe.rate, progress, recipe.absent_slack)
         return replace(network, weights=unet.weights())
 
     def averaged(self, networks: Sequence[Network]) -> Network:

@@ -5,6 +5,7 @@ the stages that follow measure lengths in its voxels.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -16,7 +17,7 @@ from prostateseg.trus.estimate import Estimate
 
 MOST_CASES = 15  # tuned
 FEWEST_CASES = 8  # tuned; simulated cases make up this number
-_SMOOTHING = 0.8  # tuned
+_SMOOTHING, _LEAST_SHARPNESS = 0.8, 0.3  # tuned
 # These are part of the model format.
 _STEPS = 8  # stored per voxel of distance, and per unit of log odds
 _LIMIT = 7 * _STEPS  # nothing needs larger values, and level ones pack well
@@ -48,6 +49,12 @@ class AtlasCase:
         """Return the case that a model's record holds."""
         maps = {name: record[key] / np.float32(_STEPS) for name, key in _STORED_AS.items()}
         return cls(image=record["image"] / np.float32(255), seen=record["seen"], **maps)
+
+    @cached_property
+    def faintness(self) -> np.ndarray:
+        """Over about how many voxels the network's log odds change by 1."""
+        sharpness = np.linalg.norm(np.gradient(ndimage.gaussian_filter(self.log_odds, 1)), axis=0)
+        return 1 / (sharpness + _LEAST_SHARPNESS)
 
     def record(self) -> Record:
         """Return the case as a model stores it, in 8 bits."""

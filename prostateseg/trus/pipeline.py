@@ -101,7 +101,7 @@ def contour(
         result = measured(grid.image(labels), scanned, given or orientation.with_handedness(grid.direction), axes_clear)
 
         error, found = quality.expected_error(patient, distances, spread), detection.gland.at(window_mm).values
-        result.confidence[PROSTATE.name] = quality.confidence(distances[part], error[part], found[part])
+        result.confidence[PROSTATE.name] = quality.confidence(patient, found)
         result.uncertainty = _in_patient(orientation.stored(Block(np.tanh(error / _LARGE_ERROR), window_mm)), grid)
         quality.refuse_implausible(result, click_mm is not None)
         result.flags += quality.fit_flags(result, settings.good_confidence)

@@ -14,23 +14,25 @@ from prostateseg.trus.estimate import NO_GLAND
 USUAL_ML, POSSIBLE_ML = (12, 180), (6, 280)
 # The rest are tuned.
 LEAST_CONFIDENCE = 0.5
-_LEAST_DISAGREEMENT, _LEAST_SHARPNESS = 0.5, 0.3
+_LEAST_DISAGREEMENT = 0.5
 _UNCONFIRMED_SHARE = 0.6  # of its confidence, for a gland that the localisation network did not see at all
 _LEAST_SHARE_OF_BALL = 0.7
 
 
 def expected_error(patient: AtlasCase, distances: np.ndarray, spread: np.ndarray) -> np.ndarray:
     """Estimate by how many voxels the border is off: most where it is faint, and where the atlas cases disagree."""
-    sharpness = np.linalg.norm(np.gradient(ndimage.gaussian_filter(patient.log_odds, 1)), axis=0)
     disagreement = ndimage.gaussian_filter(spread + np.abs(patient.estimate - distances) / 2, 1)
-    return (disagreement + _LEAST_DISAGREEMENT) / (sharpness + _LEAST_SHARPNESS)
+    return (disagreement + _LEAST_DISAGREEMENT) * patient.faintness
 
 
-def confidence(distances: np.ndarray, error: np.ndarray, found: np.ndarray) -> float:
-    """Return the Dice that this error implies, marked down if the localisation network `found` another gland."""
-    gland = distances < 0
-    dice = 1 - error[np.abs(distances) < 0.5].sum() / (2 * gland.sum())
-    agreement = 2 * found[gland].sum() / (found.sum() + gland.sum())
+def confidence(patient: AtlasCase, found: np.ndarray) -> float:
+    """Return the Dice that a border this faint implies, marked down if the localisation network `found` another gland.
+
+    The atlas has no say. A clinic's cases differ from the network by their way of drawing, which is no poor fit.
+    """
+    gland, border = (patient.estimate < 0) & patient.seen, (np.abs(patient.estimate) < 0.5) & patient.seen
+    dice = 1 - patient.faintness[border].sum() / (2 * max(gland.sum(), 1))
+    agreement = 2 * found[gland].sum() / max(found[patient.seen].sum() + gland.sum(), 1)
     return float(max(dice, 0) * min(_UNCONFIRMED_SHARE * (1 + agreement), 1))
 
 
@@ -47,7 +49,7 @@ def fit_flags(result: Result, good_confidence: float) -> Iterator[Flag]:
     """Flag a gland that is unclear, or of unusual size."""
     name = PROSTATE.name
     if result.confidence[name] < good_confidence:
-        yield Flag("poor_fit", "The gland is unclear and matches the atlas poorly. Check its border throughout.", name)
+        yield Flag("poor_fit", "The gland is unclear. Check its border throughout.", name)
     if _volume_outside(result, USUAL_ML):
         message = f"The gland measures {result.measurements[name]['volume_ml']:.0f} mL, which is unusual."
         yield Flag("poor_fit", f"{message} Check the contour and the voxel size.", name)

@@ -14,18 +14,20 @@ class Settings:
     more_views: tuple[tuple[float, tuple[int, ...]], ...]
     simulated_say: float  # the paper's stages' share of the result, when the atlas has only simulated cases
     follows_detail: bool  # of a scan that is finer than the window
-    good_confidence: float  # a result below it is flagged; the later networks are surer of themselves
+    good_confidence: (
+        float  # before calibration. A result below it is flagged; the later networks are surer of themselves
+    )
     # The power that brings confidence to the Dice of real scans. Testing/benchmarks/confidence.py finds it.
     calibration: Mapping[str, float]
 
 
 VERSIONS = {
-    1: Settings(more_views=((1.2, (2,)),), simulated_say=1, follows_detail=False, good_confidence=0.82, calibration={}),
+    1: Settings(more_views=((1.2, (2,)),), simulated_say=1, follows_detail=False, good_confidence=0.87, calibration={}),
     2: Settings(
         more_views=((0.9, (2,)), (0.85, ()), (0.8, (2,)), (0.78, ())),
         simulated_say=0.3,
         follows_detail=True,
-        good_confidence=0.87,
+        good_confidence=0.89,
         calibration={},
     ),
 }
