@@ -1,8 +1,10 @@
 """Training's check of itself, with stand-ins for the engine and for PyTorch. Testing/training has the real ones."""
 
+import re
 import sys
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import io_phantoms
 import numpy as np
@@ -11,6 +13,7 @@ import SimpleITK as sitk
 from command_line import number_of, refuses, run, stand_in_engine, succeeds, table, write_case
 
 import prostateseg
+from prostateseg.cohort.checking import _tuner_of
 from prostateseg.cohort.verdicts import Score, calibration_power, is_better, outliers
 from prostateseg.model import TUNED, Example
 from prostateseg.result import Result
@@ -100,13 +103,13 @@ def test_each_fold_tunes_its_own_network_also_from_a_model_that_was_tuned_on_eve
     assert dict(tuner.scored[-5:]) == {1: {2, 4, 5}, 2: {1, 3, 4, 5}, 3: {2, 4, 5}, 4: {1, 2, 3, 5}, 5: {1, 2, 3, 4}}
 
 
-@pytest.mark.parametrize("options", [[], ["--leave-one-out"]])
-def test_the_report_says_which_patients_the_weights_have_seen(options):
+def test_the_report_says_which_patients_the_weights_have_seen():
     succeeds("train-ct", "cases/1", "cases/2", "cases/4", "--fine-tune", "-o", "tuned.npz")
     succeeds("train-ct", "cases", "--add-to", "tuned.npz", "-o", "m.npz")  # which keeps the network
-    out = succeeds("evaluate", "cases", "--model", "m.npz", "-o", "out", *options)
-    for said in (out, Path("out/report.html").read_text(encoding="utf-8")):
-        assert "too good: the network was fine-tuned on the patients of 4 of the 5 cases (1, 3, 2, 4)" in said
+    succeeds("evaluate", "cases/2", "cases/5", "--model", "m.npz", "-o", "out")
+    assert "patients of 1 of the 2 cases (2)" in Path("out/report.html").read_text(encoding="utf-8")
+    out = succeeds("evaluate", "cases", "--model", "m.npz", "--leave-one-out")
+    assert "too good: the network was fine-tuned on the patients of 4 of the 5 cases (1, 3, 2, 4)" in out
     assert "none of them is among these" in succeeds("evaluate", "cases/5", "--model", "m.npz")
 
 
@@ -119,10 +122,13 @@ def test_without_the_option_training_says_what_it_would_add_and_still_calibrates
         assert 0 < row.confidence - row.scores["dice"] < (0.9 - row.scores["dice"]) / 2  # the engine says 0.9
 
 
-def test_a_missing_pytorch_is_told_before_any_case_is_read(tuner, monkeypatch):
-    monkeypatch.undo()
-    monkeypatch.setitem(sys.modules, "prostateseg.train.tuning", None)
-    assert "pip install torch" in refuses("train-ct", "absent", "--fine-tune", "-o", "absent.npz")
+def test_a_missing_pytorch_is_told_before_any_case_is_read(tuner):
+    with (
+        mock.patch("prostateseg.cohort.checking._tuner_of", _tuner_of),
+        mock.patch.dict(sys.modules, {"prostateseg.train.tuning": None}),
+    ):
+        assert "pip install torch" in refuses("train-ct", "cases", "--fine-tune", "-o", "m.npz")
+    assert not tuner.engine.learned
 
 
 def scores(*dices, confidence=None):
@@ -156,8 +162,8 @@ def test_the_report_says_what_passed_the_clinics_limits(tuner):
     Path("limits.toml").write_text("\ufeff[prostata]\ndice = 0.9\r\n[Rectum]\nvolume_error_percent = 5\n", "utf-8")
     done = run("evaluate", "cases", "--limits", "limits.toml", "-o", "out")
     assert done.status == 1 and "NOT PASSED" in done.out and len(table(Path("out/scores.csv"))) == 15
-    assert line_of("Prostate  Dice", done.out).split()[-4:] == ["4", "of", "5", "FAILED"]
-    assert line_of("Rectum  ", done.out).endswith("passed") and "at least 0.9" in line_of("2  ", done.out)
+    assert re.search(r"Prostate +Dice +at least 0.9 +\S+ +4 of 5 +FAILED\nRectum .* 5 of 5 +passed", done.out)
+    assert re.search(r"\n2 +Prostate +Dice +at least 0.9 +0\.[678]", done.out)
     page = Path("out/report.html").read_text(encoding="utf-8")
     assert "Cases outside a limit" in page and "How much outline you would redraw" in page
     assert "Passed every limit" in succeeds("evaluate", "cases/1", "--limits", "limits.toml")

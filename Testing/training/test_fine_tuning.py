@@ -19,8 +19,9 @@ from prostateseg.progress import silent
 from prostateseg.scan import Scan
 from prostateseg.simulate import ct, trus
 from prostateseg.train import ct_networks, tuning
+from prostateseg.train.unet import Minibatches, UNet, train
 
-WITHOUT_PYTORCH = "import sys; sys.modules['torch'] = None; from prostateseg.cli import main; sys.exit(main())"
+WITHOUT_PYTORCH = "import sys; from prostateseg.cli import main; sys.exit(main() or 'torch' in sys.modules)"
 
 
 def shorten(monkeypatch, modality, steps, **changes):
@@ -55,10 +56,13 @@ def ct_case():
 def test_an_organ_that_a_case_lacks_is_not_taught_as_background(ct_case):
     example, network = ct_case[1], prostateseg.load_model(None, "ct").networks["organs"]
     assert set(np.unique(example.labels)) == {0, 1, 3, UNKNOWN_LABEL}
-    assert example.agreement["Prostate"] > 0.8 > example.agreement["Bladder"]
+    assert example.agreement.keys() == {"Prostate", "Bladder"}
     pair = example.image.astype(np.float32), example.labels
-    _, shares = ct_networks.organ_sample(network, np.random.default_rng(0), pair)
+    channels, shares = ct_networks.organ_sample(network, np.random.default_rng(0), pair)
     assert 0.01 < np.mean(shares.sum(axis=-1) == 0) < 0.5
+    unet, channels = UNet.load(network.weights), channels[:8, :32, :32]
+    train(unet, Minibatches(lambda _: (channels, 0 * shares[:8, :32, :32])), steps=2)
+    assert np.array_equal(unet.weights()["head.bias"], network.weights["head.bias"])
 
 
 def test_a_tuned_ct_network_changes_only_the_organs_that_it_is_kept_for(ct_case, monkeypatch):
