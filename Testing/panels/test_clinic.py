@@ -106,5 +106,6 @@ def test_train_fine_tunes_by_default_and_asks_before_it_installs_pytorch(trus_pa
         patch.setattr(packages, "PYTORCH", packages.PYTORCH._replace(module="standin_absent"))
         assert "was not installed" in press(clinic, clinic.ui.trainButton, tmp_path / "clinic.npz", False)
     assert "to download" in str(dialogs.shown[-1]) and not (tmp_path / "clinic.npz").exists()
+    monkeypatch.setenv("STANDIN_INSTALLED", "torch")
     press(clinic, clinic.ui.trainButton, tmp_path / "clinic.npz")
     assert "was not tuned: checking it takes" in clinic.ui.detailsText.plainText

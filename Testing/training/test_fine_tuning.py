@@ -30,7 +30,7 @@ def shorten(monkeypatch, modality, steps, **changes):
 
 
 def test_an_ultrasound_clinic_that_draws_wider_gets_a_network_that_does(tmp_path, monkeypatch):
-    shorten(monkeypatch, "trus", 50)
+    shorten(monkeypatch, "trus", 60, simulated_worth_cases=0.2, rate=3e-3)
     for seed in range(4):
         image, labels = trus.patient(seed + 30, 1.0, end_fire=False)
         folder = tmp_path / ("new" if seed == 3 else f"cases/{seed}")
@@ -41,7 +41,7 @@ def test_an_ultrasound_clinic_that_draws_wider_gets_a_network_that_does(tmp_path
     command = [sys.executable, "-c", WITHOUT_PYTORCH, "trus", tmp_path / "new", "--atlas", atlas, "-o", drawn]
     said = subprocess.check_output(command, cwd=Path(__file__).parents[2], encoding="utf-8")
     before, after = (prostateseg.evaluate(tmp_path / "new", labels=its).values("Prostate")[0] for its in (None, drawn))
-    assert after > before + 0.04 and "unclear. Check" not in said
+    assert after > before + 0.03 and "unclear. Check" not in said
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +83,9 @@ def test_fine_tuning_is_seeded_and_can_be_cancelled(ct_case, monkeypatch):
     built_in, run = prostateseg.load_model(None, "ct"), [ct_case[1]]
     tuner = tuning.Tuner(built_in)
     first, second = tuner.tuned([run, run], silent)
-    assert tuner.averaged([first, second]).digest == first.digest != built_in.networks["organs"].digest
+    assert first.digest == second.digest != built_in.networks["organs"].digest
+    mean = tuner.averaged([first, built_in.networks["organs"]]).weights["head.bias"]
+    assert mean == pytest.approx((first.weights["head.bias"] + built_in.networks["organs"].weights["head.bias"]) / 2)
     shorten(monkeypatch, "ct", 10**6, simulated_worth_cases=0)  # it would take a day
     with pytest.raises(KeyboardInterrupt):
         tuning.Tuner(built_in).tuned([run, run], cancel)

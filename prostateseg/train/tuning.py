@@ -56,8 +56,8 @@ RECIPES = {
     ),
     TRUS.key: TuningRecipe(
         network="segmentation",
-        rate=1e-3,
-        steps_per_case=30,
+        rate=8e-4,
+        steps_per_case=35,
         steps=(100, 2000),
         batch_size=2,
         site_sample=trus_networks.segmentation_sample,

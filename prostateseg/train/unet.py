@@ -148,13 +148,14 @@ def train(
     unet.to(device, memory_format=torch.channels_last_3d)
     # Muon learns a convolution's kernel in fewer steps than Adam. It takes each as a matrix over the same memory.
     kernels = [p for name, p in unet.named_parameters() if p.ndim == 5 and not name.startswith(("down.0", "head"))]
+    is_new = any(isinstance(layer, nn.BatchNorm3d) for layer in unet.modules())
+    kernels = kernels if is_new else []  # for a network that has learned already, Adam is as good, and quicker
     matrices = [_as_matrix(kernel.detach()) for kernel in kernels]
     others = [p for p in unet.parameters() if all(p is not kernel for kernel in kernels)]
-    optimisers = (
-        torch.optim.Muon(matrices, rate, weight_decay=_WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw"),
-        torch.optim.AdamW(others, rate, weight_decay=0, fused=True),
-    )
-    switch = round(_SHARE_ON_BATCH_STATISTICS * steps)
+    optimisers = [torch.optim.AdamW(others, rate, weight_decay=0, fused=True)]
+    if is_new:
+        optimisers.insert(0, torch.optim.Muon(matrices, rate, _WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw"))
+    switch = round(_SHARE_ON_BATCH_STATISTICS * steps) if is_new else steps
     to_do = range(checkpoint.restore([unet, *optimisers]) if checkpoint else 0, steps)
     loader = torch.utils.data.DataLoader(minibatches, batch_size=None, sampler=to_do, num_workers=workers)
     for step, minibatch in zip(to_do, loader, strict=True):

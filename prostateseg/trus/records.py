@@ -56,16 +56,16 @@ def make_record_and_example(scan: Scan, masks: dict[str, sitk.Image], model: Mod
 
 
 def with_tuned(model: Model, network: Network | None, structures: Sequence[str] = ()) -> Model:
-    """Return `model.with_tuned`, with each atlas case as the network that is now in use sees it.
+    """Return `model.with_tuned`, with each of the site's cases as the network that is now in use sees it.
 
     A case teaches how its contour differs from the network's, and a tuned network has made up that difference.
+    The simulated cases stay as they are, or they would teach the later stages to undo the tuning.
     """
     changed = model.with_tuned(network, structures)
     if not model.tuned_structures and not changed.tuned_structures:
         return changed
     in_use = changed.network_for(PROSTATE.name, "segmentation")
-    simulated, site = (tuple(_seen_by(in_use, record) for record in its) for its in (model.simulated, model.site))
-    return replace(changed, simulated=simulated, site=site)
+    return replace(changed, site=tuple(_seen_by(in_use, record) for record in model.site))
 
 
 def _seen_by(network: Network, record: Record) -> Record:
