@@ -27,10 +27,11 @@ WITHOUT_PYTORCH = "import sys; from prostateseg.cli import main; sys.exit(main()
 def shorten(monkeypatch, modality, steps, **changes):
     monkeypatch.setitem(tuning.RECIPES, modality, replace(tuning.RECIPES[modality], steps=(steps, steps), **changes))
     monkeypatch.setattr(tuning, "_SIMULATED_PATIENTS", 1)
+    monkeypatch.setattr(tuning, "_SIMULATED_WORTH_CASES", 0.2)
 
 
 def test_an_ultrasound_clinic_that_draws_wider_gets_a_network_that_does(tmp_path, monkeypatch):
-    shorten(monkeypatch, "trus", 60, simulated_worth_cases=0.2, rate=3e-3)
+    shorten(monkeypatch, "trus", 60, rate=3e-3)
     for seed in range(4):
         image, labels = trus.patient(seed + 30, 1.0, end_fire=False)
         folder = tmp_path / ("new" if seed == 3 else f"cases/{seed}")
@@ -66,7 +67,7 @@ def test_an_organ_that_a_case_lacks_is_not_taught_as_background(ct_case):
 
 
 def test_a_tuned_ct_network_changes_only_the_organs_that_it_is_kept_for(ct_case, monkeypatch):
-    shorten(monkeypatch, "ct", 20, simulated_worth_cases=0.2, rate=2e-3)
+    shorten(monkeypatch, "ct", 20, rate=2e-3)
     (image, example), built_in = ct_case, prostateseg.load_model(None, "ct")
     model = built_in.with_tuned(tuning.Tuner(built_in).tuned([[example]], silent)[0], ["Bladder"])
     before, after = (prostateseg.contour_ct(image, model=its) for its in (built_in, model))
@@ -79,13 +80,13 @@ def test_fine_tuning_is_seeded_and_can_be_cancelled(ct_case, monkeypatch):
         if fraction > 0:
             raise KeyboardInterrupt
 
-    shorten(monkeypatch, "ct", 2, simulated_worth_cases=0)
+    shorten(monkeypatch, "ct", 2)
     built_in, run = prostateseg.load_model(None, "ct"), [ct_case[1]]
     tuner = tuning.Tuner(built_in)
     first, second = tuner.tuned([run, run], silent)
     assert first.digest == second.digest != built_in.networks["organs"].digest
     mean = tuner.averaged([first, built_in.networks["organs"]]).weights["head.bias"]
     assert mean == pytest.approx((first.weights["head.bias"] + built_in.networks["organs"].weights["head.bias"]) / 2)
-    shorten(monkeypatch, "ct", 10**6, simulated_worth_cases=0)  # it would take a day
+    shorten(monkeypatch, "ct", 10**6)  # it would take a day
     with pytest.raises(KeyboardInterrupt):
         tuning.Tuner(built_in).tuned([run, run], cancel)

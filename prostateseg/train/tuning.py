@@ -31,8 +31,6 @@ class TuningRecipe:
     site_sample: Callable[[Network, np.random.Generator, Pair], Sample]
     simulated_sample: Callable[[Network, np.random.Generator, Pair], Sample]
     simulate: Callable[[Network, int], Pair]
-    # Simulated patients are drawn as often as this many of the site's cases, so that a few cannot undo the network.
-    simulated_worth_cases: float
     absent_slack: float = 0
 
 
@@ -44,14 +42,13 @@ def _site_ct_sample(network: Network, rng: np.random.Generator, pair: Pair) -> S
 RECIPES = {
     CT.key: TuningRecipe(
         network="organs",
-        rate=5e-4,
-        steps_per_case=25,
+        rate=1e-3,
+        steps_per_case=40,
         steps=(100, 2000),
         batch_size=1,
         site_sample=_site_ct_sample,
         simulated_sample=ct_networks.organ_sample,
         simulate=ct_networks.organ_example,
-        simulated_worth_cases=2,
         absent_slack=ct_networks.ABSENT_SLACK,
     ),
     TRUS.key: TuningRecipe(
@@ -63,10 +60,10 @@ RECIPES = {
         site_sample=trus_networks.segmentation_sample,
         simulated_sample=trus_networks.segmentation_sample,
         simulate=lambda _network, seed: trus_networks.example(seed),
-        simulated_worth_cases=1,
     ),
 }
-_SIMULATED_PATIENTS = 12
+# Simulated patients are drawn as often as one of the site's cases, so that a few of those cannot undo the network.
+_SIMULATED_PATIENTS, _SIMULATED_WORTH_CASES = 12, 1
 _REPORT_EVERY_S = 0.25
 
 
@@ -106,7 +103,7 @@ class Tuner:
 
     def _trained_on(self, examples: Sequence[Example], progress: Progress) -> Network:
         recipe, network = self._recipe, self._network
-        simulated_share = recipe.simulated_worth_cases / (recipe.simulated_worth_cases + len(examples))
+        simulated_share = _SIMULATED_WORTH_CASES / (_SIMULATED_WORTH_CASES + len(examples))
 
         def sample(rng: np.random.Generator) -> Sample:
             if rng.random() < simulated_share:
