@@ -41,13 +41,13 @@ def organ_grid(network: Network) -> Grid:
 
 def bone_channels(network: Network, hu: np.ndarray) -> np.ndarray:
     """Return a bone network's input, shaped (z, y, x, channel). `hu` is NaN where the scan has no voxels."""
-    return np.stack(_windowed(network, hu), axis=-1)
+    return _stacked(_windowed(network, hu))
 
 
 def organ_channels(network: Network, hu: np.ndarray, grid: Grid) -> np.ndarray:
     """Return an organ network's input, which also gives each voxel's place on `grid`, in the pelvic frame."""
     z, y, x = (axis_mm / _PLACE_UNIT_MM for axis_mm in grid.axes_mm())
-    return np.stack([*_windowed(network, hu), *np.broadcast_arrays(np.abs(x), y, z)], axis=-1)
+    return _stacked([*_windowed(network, hu), *np.broadcast_arrays(np.abs(x), y, z)])
 
 
 def bone_logits(model: Model, hu: np.ndarray) -> np.ndarray:
@@ -60,6 +60,11 @@ def bone_logits(model: Model, hu: np.ndarray) -> np.ndarray:
 def organ_logits(network: Network, hu: np.ndarray) -> np.ndarray:
     """Return the logit of each of an organ network's classes, shaped (class, z, y, x), for voxels on its grid."""
     return np.moveaxis(class_scores(network.weights, organ_channels(network, hu, organ_grid(network))), -1, 0)
+
+
+def _stacked(channels: list[np.ndarray]) -> np.ndarray:
+    """Return the channels along a last axis. Each stays one piece of memory, which is much quicker to copy."""
+    return np.moveaxis(np.stack(channels), 0, -1)
 
 
 def _windowed(network: Network, hu: np.ndarray) -> list[np.ndarray]:
