@@ -1,6 +1,7 @@
 """Segment the soft organs: the organ network scores every voxel, and the paper's fit nudges two of its classes."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import ndimage
@@ -18,6 +19,7 @@ from prostateseg.ct.surfaces import Surface
 from prostateseg.grid import Grid
 from prostateseg.model import TUNED, Model
 from prostateseg.structures import BLADDER, BY_NAME, PROSTATE, RECTUM
+from prostateseg.threads import map_items
 
 # All of these are tuned.
 _LEANING_SHARES = (0.1, 0.55, 0.95)  # of an organ's volume, below its bottom, middle and top
@@ -80,7 +82,8 @@ def _segment(
     centre_mm: np.ndarray | None,
 ) -> SoftOrgans:
     grid = pelvis.grid
-    from_fit_mm = {organ.name: distance_field(shape, grid) for organ, shape in zip(ORGANS, fit.landmarks, strict=True)}
+    fitted = {organ.name: shape for organ, shape in zip(ORGANS, fit.landmarks, strict=True)}
+    from_fit_mm = map_items(lambda _, shape: distance_field(shape, grid), fitted)
     _add_leanings(logits, classes, grid, settings)
     _add_priors(logits, classes, pelvis, from_fit_mm, settings)
 
@@ -90,14 +93,14 @@ def _segment(
         _insist_on_gland(logits, classes.index(PROSTATE.name), grid, centre_mm, settings.gland_reach_mm)
         probabilities = softmax(logits, axis=0)
 
-    surfaces, confidence = {}, {}
+    by_name = {name: probabilities[classes.index(name)] for name in BY_NAME if name in classes}
+    found = map_items(partial(_surface, pelvis=pelvis, settings=settings), by_name)
+    surfaces, confidence = {name: surface for name, surface in found.items() if surface}, {}
     above_cut = grid.axes_mm()[0].ravel() > pelvis.bones.floor_mm - settings.rectum_below_floor_mm
-    for name in (name for name in BY_NAME if name in classes):
-        own, own_unforced = probabilities[classes.index(name)], unforced[classes.index(name)]
-        if surface := _surface(name, own, pelvis, settings):
-            surfaces[name] = surface
-            inside = surface.grid.sample(grid.image(own_unforced))[surface.field < 0]
-            confidence[name] = expected_dice(inside, own_unforced[above_cut] if name == RECTUM.name else own_unforced)
+    for name, surface in surfaces.items():
+        own = unforced[classes.index(name)]
+        inside = surface.grid.sample(grid.image(own))[surface.field < 0]
+        confidence[name] = expected_dice(inside, own[above_cut] if name == RECTUM.name else own)
     female = probabilities[classes.index(FEMALE_ORGANS)] > 0.5 if FEMALE_ORGANS in classes else []
     return SoftOrgans(surfaces, confidence, np.count_nonzero(female) * pelvis.grid_in_patient.voxel_ml)
 
