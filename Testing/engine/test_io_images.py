@@ -80,6 +80,17 @@ def test_rescaled_nifti_is_checked_and_read(tmp_path):
     assert "damaged" in refusal(read_scan, path)
 
 
+@pytest.mark.parametrize("chunk_bytes", [100, 1 << 21])
+def test_gzip_streams_that_are_joined_end_to_end_are_all_checked(tmp_path, monkeypatch, chunk_bytes):
+    monkeypatch.setattr(volumes, "_CHUNK_BYTES", chunk_bytes)
+    sitk.WriteImage(ct(), plain := tmp_path / "plain.nii")
+    joined = gzip.compress(plain.read_bytes()[:1000]) + gzip.compress(plain.read_bytes()[1000:])
+    (path := tmp_path / "joined.nii.gz").write_bytes(joined)
+    assert_same(read_scan(path).image, read_scan(plain).image)
+    path.write_bytes(joined[:-8] + bytes(4) + joined[-4:])  # the last checksum
+    assert "damaged" in refusal(read_scan, path)
+
+
 def test_a_compressed_file_beside_its_namesake_gives_its_own_voxels(tmp_path):
     written(tmp_path, ".nii", image=ct(seed=1))
     assert_same(read_scan(written(tmp_path, ".nii.gz")).image, ct())
