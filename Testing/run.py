@@ -1,4 +1,4 @@
-"""Set up a virtual environment in the checkout, then run the demo or every check.
+"""Set up virtual environments in the checkout, then run the demo or every check.
 
 python3 Testing/run.py demo
 python3 Testing/run.py test
@@ -12,8 +12,9 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+SLICER_PYTHON = "3.12"
 SLICER_5_10 = ["numpy==2.0.2", "scipy==1.13.1", "SimpleITK==2.5.2", "pydicom==2.4.4", "vtk==9.5.2"]
-TORCH = "torch==2.13.0"  # the release that the tests of training are run on
+TORCH = "torch==2.16.0"  # the release that the tests of training are run on
 # Two RTSTRUCT readers, a DICOM sender and receiver, CMake, and what Qt and VTK need to draw without a screen.
 DEBIAN_PACKAGES = [
     "plastimatch", "dicom3tools", "dcmtk", "openssl", "cmake", "make", "libegl1", "libegl-mesa0",
@@ -31,12 +32,26 @@ def succeeds(*command):
     return shutil.which(command[0]) and subprocess.run(command, capture_output=True, check=False).returncode == 0
 
 
+def python_in(name):
+    return ROOT / name / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+
 def python_with(name, *requirements):
-    python = ROOT / name / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    python = python_in(name)
     # The folder proves nothing: Debian without python3-venv leaves one with no pip, and a Python upgrade breaks one.
     if not succeeds(str(python), "-m", "pip", "--version"):
         run(sys.executable, "-m", "venv", "--clear", ROOT / name)
     run(python, "-m", "pip", "install", "--quiet", *requirements)
+    return python
+
+
+def slicer_python_with(tools, name, *requirements):
+    """Return an environment of Slicer's own Python, which uv finds or else downloads. `tools` is a Python with uv."""
+    python = python_in(name)
+    if not succeeds(str(python), "--version"):
+        uv = [tools, "-m", "uv", "venv", "--quiet", "--clear", "--no-project", "--python", SLICER_PYTHON]
+        run(*uv, ROOT / name, PYENV_VERSION=SLICER_PYTHON)  # pyenv hides the versions that are not chosen
+    run(tools, "-m", "pip", "--python", python, "install", "--quiet", *requirements)
     return python
 
 
@@ -64,18 +79,17 @@ def test(arguments):
     run(python, "-m", "ruff", "check")
     run(python, "-m", "ruff", "format", "--check")
     run(python, "-m", "mypy")
-    pytest(python, "Testing", *arguments)
-    if sys.version_info < (3, 13):
-        oldest = python_with(".venv-slicer-5.10", "--editable", ".", "pytest", "pytest-xdist", *SLICER_5_10)
-        pytest(oldest, "Testing/engine", *arguments)
-    else:
-        print("The engine was not tested on Slicer 5.10's libraries, which need Python 3.12 or earlier.")
+    pytest(python, "Testing", "--ignore=Testing/panels", *arguments)
+    oldest = slicer_python_with(python, ".venv-slicer-5.10", "--editable", ".", "pytest", "pytest-xdist", *SLICER_5_10)
+    pytest(oldest, "Testing/engine", *arguments)
+    if os.name == "posix":
+        pytest(slicer_python_with(python, ".venv-panels", "--editable", ".[panels]"), "Testing/panels", *arguments)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("job", choices=["demo", "test"])
     options, rest = parser.parse_known_args()
-    if sys.version_info < (3, 11):  # noqa: UP036  # an environment made now would outlast the remedy
-        sys.exit(f"prostateseg needs Python 3.11 or later, and {sys.executable} is {sys.version.split()[0]}.")
+    if sys.version_info < (3, 12):  # noqa: UP036  # an environment made now would outlast the remedy
+        sys.exit(f"prostateseg needs Python 3.12 or later, and {sys.executable} is {sys.version.split()[0]}.")
     {"demo": demo, "test": test}[options.job](rest)

@@ -6,7 +6,6 @@ do not bias the distances.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 import SimpleITK as sitk
@@ -22,7 +21,7 @@ RAYS = 1000
 RAY_STEP_MM = 0.2
 
 Scores = dict[str, float]  # a score that is undefined, such as a distance to nothing, is left out
-Contours: TypeAlias = sitk.Image | Mapping[str, sitk.Image]  # a label map, or masks by structure name
+type Contours = sitk.Image | Mapping[str, sitk.Image]  # a label map, or masks by structure name
 
 
 def masks_of(contours: Contours) -> dict[str, sitk.Image]:

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,7 +17,6 @@ Record = Mapping[str, np.ndarray]
 BACKGROUND = "background"  # the first class of every network
 TUNED = "tuned"  # the key of a site's fine-tuned network, which a model holds beside the one that it was tuned from
 _DIGEST_DIGITS = 12
-_Settings = TypeVar("_Settings")
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ class Model:
         """Return the network that draws a structure: the tuned one, or else the one with the key `untuned`."""
         return self.networks[TUNED if structure in self.tuned_structures else untuned]
 
-    def settings_among(self, versions: Mapping[int, _Settings]) -> _Settings:
+    def settings_among[Settings](self, versions: Mapping[int, Settings]) -> Settings:
         """Return, of an engine's settings for each version of its method, those that this model was made for."""
         if self.method_version not in versions:
             raise InputError("This model was made by a later version of prostateseg. Upgrade to use it.")

@@ -10,12 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from threading import Lock
-from typing import TypeVar
 
 THREADS = 2  # for the work on one scan
 _BLAS_VARIABLE = "OPENBLAS_NUM_THREADS"
-_Given = TypeVar("_Given")
-_Made = TypeVar("_Made")
 
 _lock = Lock()
 _blas_limit = ExitStack()
@@ -28,7 +25,7 @@ def thread_pool(workers: int | None = None) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(workers or THREADS)
 
 
-def map_items(function: Callable[[str, _Given], _Made], items: Mapping[str, _Given]) -> dict[str, _Made]:
+def map_items[Given, Made](function: Callable[[str, Given], Made], items: Mapping[str, Given]) -> dict[str, Made]:
     """Return what a function makes of each name and its value, working on them side by side."""
     with thread_pool() as pool:
         return dict(zip(items, pool.map(function, items, items.values()), strict=True))

@@ -18,13 +18,14 @@ jobs:
       fail-fast: false
       matrix:
         system: [ubuntu-24.04, windows-2025, macos-15]
+        python: ["3.12", "3.15"] # Slicer's, and the latest
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.12" # Slicer's
+          python-version: ${{ matrix.python }}
       - name: Install
         run: python -m pip install --editable ".[test]"
       - name: Lint

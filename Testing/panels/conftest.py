@@ -7,7 +7,7 @@ import pytest
 
 if os.name != "posix":
     pytest.skip("the stand-in for Slicer needs POSIX: its PythonSlicer is a shell script", allow_module_level=True)
-pytest.importorskip("slicer_core", reason="needs slicer-core, from the test extra; Python 3.14 and Arm Linux lack it")
+pytest.importorskip("slicer_core", reason="needs slicer-core, from the panels extra, on Slicer's Python 3.12")
 
 from standin import application, dialogs, faults
 

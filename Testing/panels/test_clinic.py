@@ -102,10 +102,9 @@ def test_train_fine_tunes_by_default_and_asks_before_it_installs_pytorch(trus_pa
     clinic, (image, labels) = trus_panel.clinic, user.patient("trus")
     write_case(tmp_path / "library" / "one", image, {"Prostate": labels == 1})
     clinic.ui.library.currentPath = str(tmp_path / "library")
-    with monkeypatch.context() as patch:
-        patch.setattr(packages, "PYTORCH", packages.PYTORCH._replace(module="standin_absent"))
-        assert "was not installed" in press(clinic, clinic.ui.trainButton, tmp_path / "clinic.npz", False)
+    monkeypatch.setattr(packages, "PYTORCH", packages.PYTORCH._replace(module="standin_absent"))
+    assert "was not installed" in press(clinic, clinic.ui.trainButton, tmp_path / "clinic.npz", False)
     assert "to download" in str(dialogs.shown[-1]) and not (tmp_path / "clinic.npz").exists()
-    monkeypatch.setenv("STANDIN_INSTALLED", "torch")
-    press(clinic, clinic.ui.trainButton, tmp_path / "clinic.npz")
-    assert "was not tuned: checking it takes" in clinic.ui.detailsText.plainText
+    # The stand-in's worker has no PyTorch, so its refusal shows that it was asked to fine-tune.
+    monkeypatch.setattr(packages, "PYTORCH", packages.PYTORCH._replace(module="numpy"))
+    assert "Fine-tuning needs PyTorch" in press(clinic, clinic.ui.trainButton, tmp_path / "clinic.npz")

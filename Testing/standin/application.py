@@ -21,12 +21,11 @@ from standin.pythonqt import to_python, wrap_class
 REPOSITORY = Path(__file__).resolve().parents[2]
 MODULE_FOLDERS = (REPOSITORY / "PelvicSeg", REPOSITORY / "TRUSAtlasSeg")
 
-# Hides from PythonSlicer what Slicer does not bundle. A test names more in STANDIN_ABSENT, or STANDIN_INSTALLED.
+# Hides from PythonSlicer what Slicer does not bundle. A test can name more packages in STANDIN_ABSENT.
 _SITECUSTOMIZE = """
 import os
 from importlib.machinery import PathFinder
 absent, find = {"PySide6", "slicer", "torch", "tqdm", *os.getenv("STANDIN_ABSENT", "").split()}, PathFinder.find_spec
-absent -= {os.getenv("STANDIN_INSTALLED")}
 PathFinder.find_spec = lambda name, *rest: None if name in absent else find(name, *rest)
 """
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
 
 import numpy as np
 import SimpleITK as sitk
@@ -24,11 +23,11 @@ from prostateseg.result import Point, Result, Roi, organ_masks
 from prostateseg.scan import Scan
 from prostateseg.structures import BY_NAME, GROUPS, STRUCTURES, name_key
 
-ImageLike: TypeAlias = sitk.Image | Scan | AnyPath
-LabelsLike: TypeAlias = sitk.Image | Result | AnyPath
-ModelLike: TypeAlias = Model | AnyPath | None
-NamesLike: TypeAlias = Names | AnyPath | None
-ProtocolLike: TypeAlias = Protocol | AnyPath | None
+type ImageLike = sitk.Image | Scan | AnyPath
+type LabelsLike = sitk.Image | Result | AnyPath
+type ModelLike = Model | AnyPath | None
+type NamesLike = Names | AnyPath | None
+type ProtocolLike = Protocol | AnyPath | None
 
 
 def as_scan(

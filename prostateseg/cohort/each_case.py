@@ -3,14 +3,11 @@
 import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import TypeVar
 
 from prostateseg.errors import InputError
 from prostateseg.io.patients import failure_of
 from prostateseg.progress import Progress
 from prostateseg.threads import thread_pool
-
-Outcome = TypeVar("Outcome")
 
 MOST_JOBS = 4  # unless more are asked for: each holds a scan in memory
 
@@ -19,7 +16,7 @@ def job_count(jobs: int | None) -> int:
     return jobs or min(os.cpu_count() or 1, MOST_JOBS)
 
 
-def each_case(
+def each_case[Outcome](
     work: Callable[[str, Path], Outcome],
     cases: Mapping[str, Path],
     failures: dict[str, InputError],

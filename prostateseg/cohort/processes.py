@@ -9,21 +9,19 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 from functools import partial
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
-from typing import Any, TypeVar
+from typing import Any
 
 from prostateseg import __version__
 from prostateseg.errors import InputError
 from prostateseg.threads import start_blas_with_one_thread
 
-Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
 Work = Callable[[Any], Any]
 Outcomes = Generator[tuple[str, Any], None, None]  # by name, as they come; those whose worker died are left out
 
 CONNECT_S, FIRST_WORKER_S = 10, 120
 
 
-def in_workers(
+def in_workers[Item, Outcome](
     work: Callable[[Item], Outcome], items: Mapping[str, Item], count: int, scheduler: str | None
 ) -> Generator[tuple[str, Outcome | None], None, None]:
     """Yield each item's name and outcome, or None if it kills its worker.

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
 
 from prostateseg.cohort.tables import printable
 from prostateseg.errors import InputError
@@ -13,7 +12,7 @@ from prostateseg.io.contours.names import Names
 from prostateseg.io.discovery import find_cases
 from prostateseg.io.formats import AnyPath
 
-Folders: TypeAlias = AnyPath | Iterable[AnyPath]
+type Folders = AnyPath | Iterable[AnyPath]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Asking which way the patient lies in an ultrasound, at the moment that something would rest on a guess."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from prostateseg.errors import InputError, Remedy
 from prostateseg.result import UNCLEAR_AXES, has_flag
@@ -9,15 +9,13 @@ from prostateseg.scene.job import Cancelled
 from prostateseg.scene.nodes import results
 from prostateseg.scene.panel import dialogs
 
-_Outcome = TypeVar("_Outcome")
-
 # Where each of the image's axes ends, as the scanner shows its pictures.
 _FAR_ENDS = ("the right of the picture", "the bottom of the picture", "the last slice")
 _SIDES = {"L": "the patient's left", "R": "the patient's right", "S": "the base", "I": "the apex"}
 _MIRRORED, _REVERSED = str.maketrans("LR", "RL"), str.maketrans("SI", "IS")
 
 
-def with_axes_asked(segmentation: Any, action: Callable[[], _Outcome]) -> _Outcome:
+def with_axes_asked[Outcome](segmentation: Any, action: Callable[[], Outcome]) -> Outcome:
     """Do something. If it is refused for want of the true axes, ask for them, keep them and do it again."""
     try:
         return action()
