@@ -49,7 +49,7 @@ def _log_odds(image: np.ndarray, mask: np.ndarray, spacing_mm: np.ndarray) -> np
     counts = (
         np.bincount(values.ravel(), minlength=_BINS) for values in (bins[mask], bins[:, near & (from_shadow_mm > 0)])
     )
-    own, other = (ndimage.gaussian_filter1d(each / max(each.sum(), 1), _BIN_SMOOTHING) for each in counts)
+    own, other = (ndimage.gaussian_filter1d(each / max(int(each.sum()), 1), _BIN_SMOOTHING) for each in counts)
     return np.clip(np.log((own + 0.02 / _BINS) / (other + _UNSEEN / _BINS)) + _FOR_ORGAN, *_LOG_ODDS_RANGE)[bins]
 
 

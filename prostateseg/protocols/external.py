@@ -35,7 +35,7 @@ def body_mask(image: sitk.Image) -> Mask | None:
         allowed = near[slab].repeat(strides[2], axis=2).repeat(strides[1], axis=1)[:, : hu.shape[1], : hu.shape[2]]
         body[slab] = solid_sections(_tissue(hu[slab], spacing_mm[1:]) & allowed)
     starts = (z.start, rows.start + y.start, x.start)
-    back = np.argsort(order)
+    back = np.argsort(order).tolist()
     window = tuple(slice(int(starts[axis]), int(starts[axis] + body.shape[axis])) for axis in back)
     return Mask.of(largest_piece(body).transpose(back), window)
 

@@ -78,7 +78,7 @@ def localisation_sample(network: Network, rng: np.random.Generator, patient: Exa
     elif rng.random() < 0.12:
         order, flips = rng.permutation(3), np.flatnonzero(rng.random(3) < 0.5).tolist()
     upright = order.tolist() == [0, 1, 2] and 1 not in flips
-    arrays = [np.flip(array.transpose(order), tuple(flips)) for array in arrays]
+    arrays = [np.flip(array.transpose(order.tolist()), tuple(flips)) for array in arrays]
     image, *halves = (Block(array, centred_axes(array.shape, gland.spacing_mm[order])) for array in arrays)
     axes = centred_axes(_LOCALISATION_SHAPE, network.spacing[0], rng.normal(0, 5, 3))
     part = image.covered(axes)

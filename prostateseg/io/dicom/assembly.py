@@ -137,7 +137,7 @@ def _one_at_each_level(frames: list[Frame], levels_mm: np.ndarray) -> tuple[list
     order = np.argsort(levels_mm, kind="stable")
     places = np.split(order, np.flatnonzero(np.diff(levels_mm[order]) >= _SAME_PLACE_MM) + 1)
     repeats = [(k, frames[n]) for k, place in enumerate(places) for n in place if n != place.max()]
-    return [place.max() for place in places], repeats
+    return [int(place.max()) for place in places], repeats
 
 
 def _repeat_flags(assembly: Assembly, voxels: np.ndarray) -> list[Flag]:
