@@ -41,10 +41,7 @@ def scores_of(image, reference, model):
 
 
 def powers(cases):
-    """One power for all structures, and on top of it each structure's own, which few cases move only so far."""
-    shared = calibration_power([score for case in cases for score in case.values()])
-    own = {name: [Score(case[name].dice, case[name].confidence ** shared) for case in cases] for name in cases[0]}
-    return {name: shared * calibration_power(scores) for name, scores in own.items()}
+    return {name: calibration_power([case[name] for case in cases], earlier_cases=0) for name in cases[0]}
 
 
 def main():

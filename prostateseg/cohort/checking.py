@@ -18,7 +18,7 @@ from prostateseg.cohort.learning import TrainingCase, stamped, with_learned
 from prostateseg.cohort.reading import Reader
 from prostateseg.cohort.settings import CtSettings, TrusSettings, settings_for
 from prostateseg.cohort.tables import Table, printable
-from prostateseg.cohort.verdicts import Score, Scores, calibration_power, is_better, outliers
+from prostateseg.cohort.verdicts import BUILT_IN_WORTH_CASES, Score, Scores, calibration_power, is_better, outliers
 from prostateseg.errors import InputError
 from prostateseg.io.cases import Case
 from prostateseg.metrics import dice
@@ -81,8 +81,8 @@ class Trainer:
             models = [holding_out.learned_without(fold, base, cases) for fold in folds]
             model, check = with_learned(base, cases), Check(False, [], self._scores(folds, models, progress))
         # The held-back cases' confidence had the base's calibration, so theirs comes on top of it.
-        learned = len(base.site) if base.calibration else 0
-        powers = {name: calibration_power(scores, learned) for name, scores in check.scores.items()}
+        earlier_cases = min(len(base.site), holding_out.MOST_HELD_BACK) if base.calibration else BUILT_IN_WORTH_CASES
+        powers = {name: calibration_power(scores, earlier_cases) for name, scores in check.scores.items()}
         calibration = {name: power * base.calibration.get(name, 1) for name, power in powers.items()}
         return replace(model, calibration={**base.calibration, **calibration}), check
 

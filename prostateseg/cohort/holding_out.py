@@ -10,6 +10,7 @@ from prostateseg.model import Model
 
 _USUAL_FOLDS = 4
 _CHECKED_FOLDS, _MOST_PATIENTS_PER_CHECK = 3, 7  # more would take longer, and tell little more
+MOST_HELD_BACK = _CHECKED_FOLDS * _MOST_PATIENTS_PER_CHECK
 
 
 @dataclass(frozen=True)

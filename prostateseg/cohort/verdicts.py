@@ -12,7 +12,7 @@ _OUTLYING_DICE, _OUTLYING_DEVIATIONS = 0.12, 6  # below the median: at least thi
 # Before any case is seen, gains are taken to scatter by this share of what Dice lacks of 1.
 _SCATTER, _SCATTER_WORTH_CASES = 0.25, 2
 _CERTAINTY = 0.85  # that a gain is no chance
-_CALIBRATION_WORTH_CASES, _MOST_EARLIER_CASES = 2, 20
+BUILT_IN_WORTH_CASES = 2  # of its calibration, against a clinic's held-back cases
 _FAILED_DICE = 0.3  # a lower one says no more about confidence
 
 
@@ -53,14 +53,14 @@ def is_better(after: Sequence[Score], before: Sequence[Score]) -> bool:
     return bool(gains.mean() > stdtrit(freedom, _CERTAINTY) * standard_error)
 
 
-def calibration_power(scores: Sequence[Score], earlier_cases: int = 0) -> float:
+def calibration_power(scores: Sequence[Score], earlier_cases: int = BUILT_IN_WORTH_CASES) -> float:
     """Return the power that brings these confidences to their Dice, on average.
 
-    A few cases move it only part of the way from 1, and less still if `earlier_cases` have calibrated it before.
+    A few cases move it only part of the way from 1: the calibration that they came with counts as `earlier_cases`.
     """
     drawn = [score for score in scores if score.confidence is not None]
     if not drawn:
         return 1.0
     log_dice, log_confidence = np.log(np.clip(np.array(drawn, float), _FAILED_DICE, 0.999)).mean(axis=0)
-    trust = len(drawn) / (len(drawn) + _CALIBRATION_WORTH_CASES + min(earlier_cases, _MOST_EARLIER_CASES))
+    trust = len(drawn) / (len(drawn) + earlier_cases)
     return float(1 + trust * (log_dice / log_confidence - 1))

@@ -6,8 +6,10 @@ box. So a wider prostate, a shorter rectum and a femur without its trochanters a
 
 import numpy as np
 import SimpleITK as sitk
+from scipy.special import stdtrit
 
 from prostateseg.ct.frame import PelvicFrame
+from prostateseg.ct.settings import settings_of
 from prostateseg.ct.surfaces import SMOOTHING_MM, Surface
 from prostateseg.grid import Grid, bounds, signed_distance_mm
 from prostateseg.model import Model
@@ -18,7 +20,7 @@ _MARGIN = 0.25  # of the box, on each side
 _SPACING_MM = 2.0
 # Before any case is seen, contours are taken to scatter about the site's bias by this much (tuned).
 _SCATTER_MM, _SCATTER_WORTH_CASES = 2.5, 2
-_STANDARD_ERRORS = 2  # a difference within this many of zero is chance, and is not followed
+_CERTAINTY = 0.975  # that a difference is no chance, for it to be followed
 
 
 def bias_key(name: str) -> str:
@@ -43,8 +45,10 @@ def correct_bias(name: str, surface: Surface, model: Model) -> Surface | None:
         return surface
     usual = np.median(biases, axis=0)  # a mean would thin a rectum wherever a few cases end it early
     squares = ((biases - usual) ** 2).sum(axis=0) + _SCATTER_WORTH_CASES * _SCATTER_MM**2
-    error_squared = squares / (len(biases) - 1 + _SCATTER_WORTH_CASES) / len(biases)
-    agreed_mm = usual * np.maximum(1 - _STANDARD_ERRORS**2 * error_squared / np.maximum(usual**2, 1e-6), 0)
+    freedom = len(biases) - 1 + _SCATTER_WORTH_CASES
+    error_squared = squares / freedom / len(biases)
+    standard_errors = settings_of(model).bias_standard_errors or float(stdtrit(freedom, _CERTAINTY))
+    agreed_mm = usual * np.maximum(1 - standard_errors**2 * error_squared / np.maximum(usual**2, 1e-6), 0)
     if not agreed_mm.any():
         return surface
 

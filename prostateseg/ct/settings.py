@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from prostateseg.model import Model
-from prostateseg.structures import BLADDER, PENILE_BULB, PROSTATE, RECTUM, SEMINAL_VESICLES
+from prostateseg.structures import BLADDER, FEMUR_LEFT, FEMUR_RIGHT, PENILE_BULB, PROSTATE, RECTUM, SEMINAL_VESICLES
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,9 @@ class Settings:
     square_ends: bool  # end on a whole section, in whole slices and without specks
     rectum_below_floor_mm: float
     follows_cortex: bool
-    # The powers that bring confidence to the Dice of real scans. Testing/benchmarks/confidence.py finds them.
+    bias_standard_errors: float | None  # beyond which a site's bias is followed; None for Student's t
+    # The powers that bring confidence to the Dice of real scans. Testing/benchmarks/confidence.py finds them;
+    # the two femurs share their mean.
     calibration: Mapping[str, float]
 
 
@@ -54,7 +56,14 @@ VERSIONS = {
         square_ends=False,
         rectum_below_floor_mm=3,
         follows_cortex=False,
-        calibration={},
+        bias_standard_errors=2,
+        calibration={
+            PROSTATE.name: 2.1,
+            RECTUM.name: 3.1,
+            BLADDER.name: 2.7,
+            FEMUR_LEFT.name: 3.4,
+            FEMUR_RIGHT.name: 3.4,
+        },
     ),
     2: Settings(
         removes_shading=True,
@@ -78,7 +87,16 @@ VERSIONS = {
         square_ends=True,
         rectum_below_floor_mm=6,
         follows_cortex=True,
-        calibration={},
+        bias_standard_errors=None,
+        calibration={
+            PROSTATE.name: 2.3,
+            RECTUM.name: 2.5,
+            BLADDER.name: 2.8,
+            FEMUR_LEFT.name: 3.9,
+            FEMUR_RIGHT.name: 3.9,
+            SEMINAL_VESICLES.name: 1.2,
+            PENILE_BULB.name: 0.8,
+        },
     ),
 }
 

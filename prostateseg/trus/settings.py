@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from prostateseg.model import Model
+from prostateseg.structures import PROSTATE
 
 
 @dataclass(frozen=True)
@@ -22,13 +23,19 @@ class Settings:
 
 
 VERSIONS = {
-    1: Settings(more_views=((1.2, (2,)),), simulated_say=1, follows_detail=False, good_confidence=0.87, calibration={}),
+    1: Settings(
+        more_views=((1.2, (2,)),),
+        simulated_say=1,
+        follows_detail=False,
+        good_confidence=0.87,
+        calibration={PROSTATE.name: 1.5},
+    ),
     2: Settings(
         more_views=((0.9, (2,)), (0.85, ()), (0.8, (2,)), (0.78, ())),
         simulated_say=0.3,
         follows_detail=True,
         good_confidence=0.89,
-        calibration={},
+        calibration={PROSTATE.name: 1.4},
     ),
 }
 
