@@ -149,6 +149,7 @@ INPUTS = {
     "ct_20": ("", partial(many_ct, 20)),
     "ct_185": ("", partial(many_ct, 185)),
     "trus_7": ("", partial(many_trus, 7, 7)),
+    "trus_12": ("", partial(many_trus, 12, 12)),
     "trus_200": ("", partial(many_trus, 200, 10)),
     "ct_body": (".nii.gz", whole_body),
     "ct_fine": (".nii.gz", partial(resampled, "ct", (768, 768, 500), (0.5, 0.5, 0.5))),

@@ -74,6 +74,7 @@ USUAL = {
 LARGE = {
     "ct-train-20": "prostateseg train-ct {ct_20} -o {out}/model.npz",
     "ct-train-185": "prostateseg train-ct {ct_185} -o {work}/ct_model_185.npz --force",
+    "ct-tune-185": "prostateseg train-ct {ct_185} --fine-tune -o {out}/model.npz",
     "ct-add-1-to-185": "prostateseg train-ct {ct_185} {ct}/scan --add-to {ct_model_185} -o {out}/model.npz",
     "ct-with-185": f"prostateseg ct {CT} --model {{ct_model_185}} {LABELS}",
     "ct-evaluate-20": "prostateseg evaluate {ct_20} --folds 5 -o {out}",
@@ -84,6 +85,7 @@ LARGE = {
     "ct-body-panel": "host {here}/panel.py ct {ct_body}",
     "trus-paper-panel": "host {here}/panel.py trus {trus_paper}",
     "trus-train-200": "prostateseg build-atlas {trus_200} -o {work}/trus_atlas_200.npz --force",
+    "trus-tune-12": "prostateseg build-atlas {trus_12} --fine-tune -o {out}/atlas.npz",
     "trus-with-15": f"prostateseg trus {TRUS} --atlas {{trus_atlas_15}} {LABELS}",
     "trus-with-200": f"prostateseg trus {TRUS} --atlas {{trus_atlas_200}} {LABELS}",
 }
@@ -120,6 +122,9 @@ TARGETS = [
     ("ct-train-185", "15 minutes", 900),
     ("ct-train-185", "linear in the cases, within 20%", lambda f: 1.2 * 185 / 20 * f["ct-train-20"]),
     ("ct-train-185 MB", "3 GB", 3000),
+    ("ct-tune-185", "30 minutes", 1800),
+    ("ct-tune-185 MB", "3 GB", 3000),
+    ("trus-tune-12", "2 minutes", 120),
     ("ct-add-1-to-185", "a twentieth of ct-train-185", lambda f: f["ct-train-185"] / 20),
     ("trus-with-200", "flat past the 15 cases that a run uses, within 30%", lambda f: 1.3 * f["trus-with-15"]),
 ]

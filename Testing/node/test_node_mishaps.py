@@ -30,8 +30,15 @@ class Bench:
     def __init__(self, work):
         self.settings = Settings(
             *(work, LOOPBACK, 0, "NODE", ("SCANNER",), None, False, None),
-            **{"wait_s": _WAIT_S, "late_s": 0, "keep_s": _DAY_S, "model": None, "names": None, "protocol": None},
-            **{"most_associations": 3, "most_series_bytes": 10**9, "most_work_bytes": 10**9},
+            wait_s=_WAIT_S,
+            late_s=0,
+            keep_s=_DAY_S,
+            model=None,
+            names=None,
+            protocol=None,
+            most_associations=3,
+            most_series_bytes=10**9,
+            most_work_bytes=10**9,
         )
         self.jobs, self.server, self.scanner = [], None, AE("SCANNER")
         self.scanner.add_requested_context(uid.CTImageStorage, uid.ExplicitVRLittleEndian)

@@ -123,14 +123,14 @@ def test_a_deforming_transform_is_followed_and_flagged(ct_panel):
 
 
 def test_real_ct(ct_panel, data):
-    path = sorted((data / "ct" / "cases").glob("*/ct.nii.gz"))[0]
+    path = min((data / "ct" / "cases").glob("*/ct.nii.gz"))
     slicer.util.loadVolume(str(path))
     user.settle()
     assert_same_as_engine(user.apply(ct_panel), api.contour_ct(path))
 
 
 def test_real_ultrasound(trus_panel, data):
-    scan = api.as_scan(sorted((data / "trus" / "cases").iterdir())[0])
+    scan = api.as_scan(min((data / "trus" / "cases").iterdir()))
     volume = slicer.util.loadVolume(str(scan.files[0]))
     user.settle()
     segmentation, result = user.apply(trus_panel), api.contour_trus(scan)

@@ -24,6 +24,7 @@ from prostateseg.io.cases import Case
 from prostateseg.metrics import dice
 from prostateseg.model import Model
 from prostateseg.progress import Progress, part_of
+from prostateseg.result import Result
 from prostateseg.structures import BY_NAME
 
 if TYPE_CHECKING:
@@ -119,33 +120,29 @@ class Trainer:
         return stamped(model), Check(True, notes, before, after, kept)
 
     def _scores(self, folds: list[list[TrainingCase]], models: list[Model], progress: Progress) -> Scores:
-        """Contour each fold's cases with that fold's model."""
+        """Contour each fold's cases with that fold's model. A scan that it refuses has a Dice of 0."""
+        cases = {case.name: case for fold in folds for case in fold}
         model_of = {case.name: model for fold, model in zip(folds, models, strict=True) for case in fold}
-        folders = {case.name: case.folder for fold in folds for case in fold}
 
-        def score(name: str, folder: Path) -> dict[str, Score]:
-            return self._scored(self._reader.read(folder), model_of[name])
+        def score(name: str, folder: Path) -> tuple[str, dict[str, Score]]:
+            case = self._reader.read(folder)
+            return name, _scored(self._settings.contour(case.scan, model_of[name]), case)
 
-        failures: dict[str, InputError] = {}
-        cases = list(each_case(score, folders, failures, self._jobs, progress, "Checking on held-back case"))
-        for name, error in failures.items():
-            raise InputError(f"{name} could not be checked. {error.cause}")
-        scores = {name: [case[name] for case in cases if name in case] for name in BY_NAME}
-        return {name: its for name, its in scores.items() if its}
-
-    def _scored(self, case: Case, model: Model) -> dict[str, Score]:
-        """Score each structure that the case has. A scan that the model refuses has a Dice of 0."""
-        names = [name for name in model.structures if name in case.masks]
-        try:
-            result = self._settings.contour(case.scan, model)
-        except InputError:
-            return dict.fromkeys(names, Score(0, None))
-        label_image, scores = result.labels, {}
-        for name in names:
-            drawn = sitk.GetArrayViewFromImage(label_image) == BY_NAME[name].label
-            reference = sitk.GetArrayViewFromImage(case.masks[name]) != 0
-            scores[name] = Score(float(dice(drawn, reference)), result.confidence.get(name))
+        folders = {name: case.folder for name, case in cases.items()}
+        scored = dict(each_case(score, folders, {}, self._jobs, progress, "Checking on held-back case"))
+        scores: Scores = {}
+        for structure in self.base.structures:
+            if names := [name for name, case in cases.items() if structure in (case.chosen or ())]:
+                scores[structure] = [scored.get(name, {}).get(structure, Score(0, None)) for name in names]
         return scores
+
+
+def _scored(result: Result, case: Case) -> dict[str, Score]:
+    labels, scores = sitk.GetArrayFromImage(result.labels), {}
+    for name, mask in case.masks.items():
+        overlap = dice(labels == BY_NAME[name].label, sitk.GetArrayViewFromImage(mask) != 0)
+        scores[name] = Score(float(overlap), result.confidence.get(name))
+    return scores
 
 
 def _tuner_of(model: Model) -> "Tuner":

@@ -182,7 +182,7 @@ def _nearby_faces(labels: np.ndarray, grid: Grid, click: Click, margin_mm: float
         return np.empty((0, 3))
     faces = grid.indices_zyx(border.faces_mm(labels[window] == label_of(click.organ), grid.crop(window), closed=False))
     # Where the window cuts the organ there is no border.
-    low = [span.start if span.start else -1 for span in window]
+    low = [span.start or -1 for span in window]
     high = [span.stop - 1 if span.stop < size else size for span, size in zip(window, grid.shape, strict=True)]
     real = np.all((faces > np.array(low) - 0.25) & (faces < np.array(high) + 0.25), axis=1)
     return faces[real] - grid.indices_zyx(click.point_mm)

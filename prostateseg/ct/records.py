@@ -36,15 +36,19 @@ _UNKNOWN_BOX = (7, 11, 11)  # tuned: voxels about the automatic contour of an or
 
 def make_record(scan: Scan, masks: dict[str, sitk.Image], model: Model) -> Record:
     """Return what a case teaches, which holds none of its voxels. Masks are by structure name; any may be missing."""
-    return make_record_and_example(scan, masks, model)[0]
+    return _record(find_pelvis(scan, model), _cropped_masks(masks, model), model)[0]
 
 
 def make_record_and_example(scan: Scan, masks: dict[str, sitk.Image], model: Model) -> tuple[Record, Example]:
     """Return the record, and the case's voxels and soft organs on the organ network's grid."""
-    model = replace(model, site=())
-    pelvis = find_pelvis(scan, model)
-    frame = pelvis.bones.frame
-    masks = {name: cropped for name, mask in masks.items() if name in model.structures and (cropped := _cropped(mask))}
+    pelvis, masks = find_pelvis(scan, model), _cropped_masks(masks, model)
+    record, soft_organs = _record(pelvis, masks, model)
+    return record, _example(pelvis, masks, soft_organs, model.networks["organs"])
+
+
+def _record(pelvis: Pelvis, masks: dict[str, sitk.Image], model: Model) -> tuple[Record, dict[str, Surface]]:
+    """Return the record, and the automatic soft organs that its biases were measured against."""
+    model, frame = replace(model, site=()), pelvis.bones.frame
     for name, mask in masks.items():
         _refuse_misplaced(BY_NAME[name], mask, frame)
     record = shape_record(pelvis, masks)
@@ -58,7 +62,7 @@ def make_record_and_example(scan: Scan, masks: dict[str, sitk.Image], model: Mod
         overlapping = (drawn & found).sum() > _LEAST_OVERLAP * min(drawn.sum(), found.sum())
         if overlapping and not is_cut_off(name, surface, pelvis):
             record[bias_key(name)] = measure_bias_mm(surface, masks[name], frame)
-    return dict(sorted(record.items())), _example(pelvis, masks, soft_organs, model.networks["organs"])
+    return dict(sorted(record.items())), soft_organs
 
 
 def with_tuned(model: Model, network: Network | None, structures: Sequence[str] = ()) -> Model:
@@ -108,9 +112,12 @@ def _refuse_misplaced(structure: Structure, mask: sitk.Image, frame: PelvicFrame
         )
 
 
-def _cropped(mask: sitk.Image) -> sitk.Image | None:
-    voxels = sitk.GetArrayViewFromImage(mask)
-    if not voxels.any():
-        return None
-    window = bounds(voxels, margin=2)
-    return Grid.of(mask).crop(window).image(voxels[window] != 0)
+def _cropped_masks(masks: dict[str, sitk.Image], model: Model) -> dict[str, sitk.Image]:
+    """Return the masks of the model's structures that are not empty, each cut down to its surroundings."""
+    cropped = {}
+    for name, mask in masks.items():
+        voxels = sitk.GetArrayViewFromImage(mask)
+        if name in model.structures and voxels.any():
+            window = bounds(voxels, margin=2)
+            cropped[name] = Grid.of(mask).crop(window).image(voxels[window] != 0)
+    return cropped
