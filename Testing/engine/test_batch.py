@@ -228,6 +228,12 @@ def test_a_second_batch_is_kept_out_of_a_folder_in_use(in_process):
     assert "Already done: 2." in succeeds("batch", "ct", "cohort", "-o", "out")
 
 
+def wait_until(condition, at_most_s):
+    deadline = time.monotonic() + at_most_s
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.05)
+
+
 def test_a_killed_batch_leaves_no_worker_and_no_lock():
     psutil = pytest.importorskip("psutil")
     script = """
@@ -240,22 +246,20 @@ batching.run = stall
 batching.batch("ct", "cohort", "out", jobs=2)
 """
     parent = subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.DEVNULL)
-    while parent.poll() is None and len(list(Path().glob("worker-*"))) < 2:
-        time.sleep(0.05)
+    wait_until(lambda: parent.poll() is not None or len(list(Path().glob("worker-*"))) == 2, at_most_s=120)
     workers = [psutil.Process(int(path.name.partition("-")[2])) for path in Path().glob("worker-*")]
     parent.kill()
 
     def alive():
         return [each for each in workers if each.is_running() and each.status() != psutil.STATUS_ZOMBIE]
 
-    deadline = time.monotonic() + 20
-    while alive() and time.monotonic() < deadline:
-        time.sleep(0.05)
+    wait_until(lambda: not alive(), at_most_s=20)
     left = alive()
     for worker in left:
         worker.kill()
     parent.wait()
-    assert len(workers) == 2 and not left
+    assert len(workers) == 2, "The workers did not start their cases"
+    assert not left
     assert "Contoured: 2." in succeeds("batch", "ct", "cohort", "-o", "out")
     assert not list(Path("out").glob(".staging*"))
 
