@@ -1,6 +1,7 @@
 """The DICOM module: its database, its choice between plugins, and Slicer's own two plugins for images."""
 
 import sys
+from collections import defaultdict
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,11 +17,23 @@ def _read(path, **options):
 
 
 class DicomDatabase:
-    __slots__ = ("_headers",)
-    isOpen = True
+    __slots__ = ("_by_file", "databaseFilename", "isOpen")
 
     def __init__(self):
-        self._headers = {}
+        self._by_file, self.databaseFilename, self.isOpen = defaultdict(dict), ":memory:", True
+
+    @property
+    def _headers(self):
+        return self._by_file[self.databaseFilename] if self.isOpen else {}
+
+    def openDatabase(self, file):
+        """Like CTK's, it makes the file, but no folder."""
+        self.databaseFilename, self.isOpen = file, Path(file).parent.is_dir()
+        if self.isOpen and file != ":memory:":
+            Path(file).touch()
+
+    def closeDatabase(self):
+        self.isOpen = False
 
     def fileForInstance(self, uid):
         return next((path for path, header in self._headers.items() if header.SOPInstanceUID == uid), "")
@@ -152,12 +165,14 @@ def loadSeriesByUID(uids, plugins=None):
 
 
 @contextmanager
-def TemporaryDICOMDatabase(folder=None):
-    kept, slicer.dicomDatabase = slicer.dicomDatabase, DicomDatabase()
+def TemporaryDICOMDatabase(folder):
+    """It ends by opening the folder in Slicer's settings, which under --testing is the current one."""
+    Path(folder).mkdir(exist_ok=True)
+    slicer.dicomDatabase.openDatabase(f"{folder}/ctkDICOM.sql")
     try:
         yield slicer.dicomDatabase
     finally:
-        slicer.dicomDatabase = kept
+        slicer.dicomDatabase.openDatabase("./ctkDICOM.sql")
 
 
 def load(files, scalar=False, regularise=True):

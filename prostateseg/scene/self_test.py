@@ -36,7 +36,7 @@ def run_self_test(test: unittest.TestCase, module_name: str) -> None:
     """Open a module, and Apply, click, undo, review and export. Any error in Slicer's log fails the test."""
     with tempfile.TemporaryDirectory(dir=slicer.app.temporaryPath, ignore_cleanup_errors=True) as scratch:
         folder = Path(scratch)
-        with DICOMUtils.TemporaryDICOMDatabase(str(folder / "database")), _logged_errors() as errors:
+        with _temporary_database(folder), _logged_errors() as errors:
             slicer.util.selectModule(module_name)
             panel = slicer.util.getModuleWidget(module_name).panel
             with _default_choices(panel):
@@ -47,6 +47,24 @@ def run_self_test(test: unittest.TestCase, module_name: str) -> None:
             slicer.mrmlScene.Clear()
             slicer.app.processEvents()
     test.assertEqual(errors, [], "Slicer logged errors")
+
+
+@contextmanager
+def _temporary_database(folder: Path) -> Iterator[None]:
+    """Use a new DICOM database in a folder, and then leave Slicer's as it was.
+
+    Slicer's TemporaryDICOMDatabase ends by opening the folder in its settings: under --testing, the current one.
+    """
+    database = slicer.dicomDatabase
+    was_open, users_file = database.isOpen, database.databaseFilename
+    database.closeDatabase()
+    database.openDatabase(str(folder / "ctkDICOM.sql"))
+    try:
+        yield
+    finally:
+        database.closeDatabase()
+        if was_open:
+            database.openDatabase(users_file)
 
 
 @contextmanager
