@@ -45,9 +45,14 @@ def _use_itk_once() -> None:
     sitk.ImageFileReader().GetRegisteredImageIOs()
 
 
+def blas_environment() -> dict[str, str]:
+    """Return the variable that limits BLAS for good in a new process. The user's own value wins."""
+    return {_BLAS_VARIABLE: os.environ.get(_BLAS_VARIABLE, "1")}
+
+
 def start_blas_with_one_thread() -> None:
     """Limit BLAS for good, in a process that is ours and has not yet imported numpy."""
-    os.environ.setdefault(_BLAS_VARIABLE, "1")
+    os.environ.update(blas_environment())
 
 
 def blas_started_with_one_thread() -> bool:

@@ -9,6 +9,7 @@ import SimpleITK as sitk
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from prostateseg import threads
+from prostateseg.cohort.processes import in_workers
 from prostateseg.simulate import ct, trus
 
 # It needs a process of its own, in which nothing has been imported or run yet.
@@ -54,3 +55,11 @@ def test_blas_is_limited_until_the_last_of_overlapping_runs_ends():
             first.__exit__(None, None, None)
             assert blas_threads() == {1}
         assert blas_threads() == {2}
+
+
+def test_a_worker_has_one_blas_thread_when_started_from_anyones_python(monkeypatch):
+    def blas_threads(_):
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
+    assert dict(in_workers(blas_threads, {"case": None}, 1, None)) == {"case": {1}}

@@ -13,7 +13,7 @@ from typing import Any
 
 from prostateseg import __version__
 from prostateseg.errors import InputError
-from prostateseg.threads import start_blas_with_one_thread
+from prostateseg.threads import blas_environment
 
 Work = Callable[[Any], Any]
 Outcomes = Generator[tuple[str, Any], None, None]  # by name, as they come; those whose worker died are left out
@@ -48,7 +48,10 @@ def _here(count: int, work: Work, items: Mapping[str, Any]) -> Outcomes:
     from joblib.externals.loky import ProcessPoolExecutor
 
     lifeline, held_end = Pipe(duplex=False)
-    executor = ProcessPoolExecutor(min(count, len(items)), initializer=_start_worker, initargs=(lifeline,))
+    # A worker imports numpy before its initializer runs, so BLAS is limited through its environment.
+    executor = ProcessPoolExecutor(
+        min(count, len(items)), initializer=_start_worker, initargs=(lifeline,), env=blas_environment()
+    )
     futures = {}
     with lifeline, held_end:
         try:
@@ -72,7 +75,6 @@ def _start_worker(lifeline: Connection) -> None:
 
     threading.Thread(target=end_with_parent, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl+C reaches every process, and the parent ends the workers
-    start_blas_with_one_thread()
 
 
 @contextmanager
