@@ -30,6 +30,16 @@ def test_the_demo_contours_and_pictures_both_modalities(demo):
     assert "--force" in refuses("demo", "-o", folder)
 
 
+@pytest.mark.parametrize("modality", ["ct", "trus"])
+def test_the_demos_points_improve_its_result(demo, modality):
+    case = demo[0] / f"{modality}-case"
+    scan, truth = prostateseg.read_scan(case / "image.nii.gz"), sitk.ReadImage(case / "labels.nii.gz")
+    automatic = prostateseg.read_result(scan, demo[0] / f"{modality}.seg.nrrd")
+    fixed = prostateseg.correct_labels(scan, automatic, "prostate", demo[0] / f"{modality}-points.mrk.json")
+    before, after = (prostateseg.score(each.labels, truth)["Prostate"]["dice"] for each in (automatic, fixed))
+    assert after > before
+
+
 @pytest.mark.parametrize(("modality", "needless"), [("ct", {"sklearn", "joblib"}), ("trus", set())])
 def test_a_new_process_with_more_threads_agrees_and_loads_only_what_it_needs(demo, tmp_path, modality, needless):
     scan, output = demo[0] / f"{modality}-case" / "image.nii.gz", tmp_path / "labels.nii.gz"

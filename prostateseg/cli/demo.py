@@ -8,10 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
+from scipy import ndimage
 
 from prostateseg import api, metrics
 from prostateseg.cli.terminal import progress_bar, show_result
-from prostateseg.grid import Grid
+from prostateseg.grid import Grid, bounds, signed_distance_mm
 from prostateseg.io.volumes import write_volume
 from prostateseg.io.writing import check_target, write_bytes
 from prostateseg.modalities import CT, TRUS
@@ -45,7 +46,7 @@ def demo(args: Namespace) -> int:
             result = contour(scan, progress=progress)
             api.save(result, scan, labels, report=report, force=args.force)
             write_bytes(preview, picture(image, result, reference=truth, title=f"Simulated {kind}"), force=args.force)
-            write_bytes(points, _border_points(truth).encode(), force=args.force)
+            write_bytes(points, _border_points(truth, result.labels).encode(), force=args.force)
         print(f"prostateseg {modality} {scan} -o {labels}")
         show_result(result)
         scores = metrics.score(result.labels, truth)
@@ -55,10 +56,15 @@ def demo(args: Namespace) -> int:
     return 0
 
 
-def _border_points(truth: sitk.Image) -> str:
-    """Return a markups file to try `correct` with: the gland's two sides, in its middle slice."""
-    gland = np.argwhere(sitk.GetArrayViewFromImage(truth) == PROSTATE.label)
-    middle = gland[gland[:, 0] == gland[len(gland) // 2, 0]]
-    sides_mm = Grid.of(truth).points_mm(middle[[middle[:, 2].argmin(), middle[:, 2].argmax()]])
+def _border_points(truth: sitk.Image, labels: sitk.Image) -> str:
+    """Return a markups file to try `correct` with: on each side, where the true border is farthest from the result."""
+    true, drawn = (sitk.GetArrayViewFromImage(image) == PROSTATE.label for image in (truth, labels))
+    window = bounds(true | drawn, margin=1)
+    true, drawn, grid = true[window], drawn[window], Grid.of(truth).crop(window)
+    border = true & ~ndimage.binary_erosion(true)
+    border_mm = grid.points_mm(np.argwhere(border))
+    errors_mm = np.abs(signed_distance_mm(drawn, grid)[border])
+    left = border_mm[:, 0] > border_mm[:, 0].mean()
+    sides_mm = np.array([border_mm[side][errors_mm[side].argmax()] for side in (left, ~left)])
     controls = [{"position": point} for point in sides_mm.round(1).tolist()]
     return json.dumps({"markups": [{"type": "Fiducial", "coordinateSystem": "LPS", "controlPoints": controls}]})

@@ -74,7 +74,7 @@ def run(arguments: argparse.Namespace) -> int:
     try:
         from prostateseg.node.service import serve
     except ModuleNotFoundError as error:
-        raise InputError(f'The node needs {error.name}. Install it with: pip install "prostateseg[node]"') from error
+        raise InputError(f"The node needs {error.name}. Install it with: pip install pynetdicom") from error
     with suppress(KeyboardInterrupt):
         serve(settings)
     return 0
