@@ -97,13 +97,15 @@ class Trainer:
         sound = [case for case in cases if case.name in examples and case.name not in doubts]
         if absent := len({entry.get("scan") for entry in base.site_entries} - {case.entry["scan"] for case in cases}):
             notes.append(f"Earlier cases that are not among these, and that the network is not tuned on: {absent}.")
-        if not (folds := holding_out.folds_to_check(sound)):
+        # A case in doubt is still checked: it may be a hard scan, on which it matters most which network is better.
+        folds = holding_out.folds_to_check([case for case in cases if case.name in examples])
+        runs = [[examples[case.name] for case in holding_out.others(fold, sound)] for fold in folds]
+        if not runs or not all(runs):
             notes.append(
                 "The network was not tuned: checking it takes at least two patients with contours that it draws."
             )
             return with_learned(base, cases), Check(True, notes)
 
-        runs = [[examples[case.name] for case in holding_out.others(fold, sound)] for fold in folds]
         networks = tuner.tuned(runs, part_of(progress, 0, _TUNING_SHARE))
 
         taught = [name for name in base.structures if any(name in examples[case.name].agreement for case in sound)]
