@@ -36,13 +36,13 @@ class TuningRecipe:
 
 def _site_ct_sample(network: Network, rng: np.random.Generator, pair: Pair) -> Sample:
     hu, labels = pair
-    return ct_networks.organ_sample(network, rng, (hu.astype(np.float32), labels), harshness=0.5)
+    return ct_networks.organ_sample(network, rng, (hu.astype(np.float32), labels), harshness=0.25)
 
 
 RECIPES = {
     CT.key: TuningRecipe(
         network="organs",
-        rate=1e-3,
+        rate=7e-4,
         steps_per_case=40,
         steps=(100, 1500),
         batch_size=1,
