@@ -236,3 +236,9 @@ def test_real_scans_with_the_built_in_atlas(data, case):
 def test_the_real_scan_whose_ends_are_hard_to_tell_is_right_or_flagged(data):
     real = contour(sitk.ReadImage(data / "trus/cases/regpro_03/us.nii.gz"), svm=False)
     assert real.axes == "LPS" or "unclear_axes" in codes(real)
+
+
+def test_a_long_real_gland_is_followed_to_its_apex(data):
+    # This stack has no reference. Its gland is plainly over 20 mm across on slice 40, some 60 mm from the base.
+    labels = contour(sitk.ReadImage(data / "trus/unlabelled/stepper_1.nii.gz")).labels
+    assert voxels_of(labels)[40].any(axis=0).sum() * labels.GetSpacing()[0] > 20

@@ -103,7 +103,7 @@ def test_training_that_is_stopped_goes_on_to_the_same_weights(tmp_path, monkeypa
 def test_a_tiny_rebuild_of_the_atlas_contours_a_gland(tmp_path):
     # Two steps from nothing would find no gland to make a case of, so the networks start from the built-in ones.
     built_in = load_model(None, "trus")
-    steps = {"localisation_steps": 2, "segmentation_steps": 2}
+    steps = {"localisation_steps": 2, "segmentation_steps": 2, "long_gland_steps": 2}
     recipe = trus_builtin.TrusRecipe(network_patients=1, atlas_patients=1, **built_in.networks, **steps)
     model = saved_and_loaded(trus_builtin.build(silent, recipe), tmp_path)
     assert all(model.networks[name].digest != network.digest for name, network in built_in.networks.items())

@@ -31,6 +31,8 @@ class TrusRecipe:
     localisation_steps: int = 4000
     segmentation: Network = SEGMENTATION
     segmentation_steps: int = 10000
+    long_gland_patients: int = 600  # of the same ones
+    long_gland_steps: int = 1000
     atlas_patients: int = 20
 
 
@@ -44,6 +46,8 @@ def build(progress: Progress, recipe: TrusRecipe = BUILT_IN) -> Model:
         progress("Simulating patients", n / recipe.network_patients)
         examples.append(trus_networks.example(_FIRST_SEED + n))
     segmentation = trus_networks.train_segmentation(recipe.segmentation, examples, recipe.segmentation_steps, progress)
+    some = examples[: recipe.long_gland_patients]
+    segmentation = trus_networks.train_on_long_glands(segmentation, some, recipe.long_gland_steps, progress)
     localisation = trus_networks.train_localisation(recipe.localisation, examples, recipe.localisation_steps, progress)
 
     networks = {"localisation": localisation, "segmentation": segmentation}

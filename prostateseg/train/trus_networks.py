@@ -4,6 +4,8 @@ The ranges and chances of the augmentation, and the networks' sizes, are tuned.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import ndimage
@@ -12,11 +14,12 @@ from prostateseg.model import Network
 from prostateseg.progress import Progress
 from prostateseg.simulate import trus
 from prostateseg.simulate.trus.noise import waves
-from prostateseg.train.unet import Minibatches, Sample, trained
+from prostateseg.train.unet import Minibatches, Sample, UNet, train, trained
 from prostateseg.trus.block import Block, centred_axes
 from prostateseg.trus.networks import EXAMPLE_SPACING_MM, Location, image_channels, window_channels
 
 _LOCALISATION_SHAPE = (32, 32, 40)
+_LONG_GLAND_RATE = 3e-4
 
 Example = tuple[np.ndarray, np.ndarray]  # the upright image and each voxel's share of gland, both 0 to 255
 Sampler = Callable[[Network, np.random.Generator, Example], Sample]
@@ -35,9 +38,16 @@ def train_localisation(network: Network, examples: list[Example], steps: int, pr
 
 
 def train_segmentation(network: Network, examples: list[Example], steps: int, progress: Progress) -> Network:
-    """Return the segmentation network after training on these examples."""
-    minibatches = batches(segmentation_sample, network, examples, size=2)
+    """Return the segmentation network after training on these examples, at about their own proportions."""
+    minibatches = batches(partial(segmentation_sample, long_glands=False), network, examples, size=2)
     return trained(network, (2, 2, 2), (16, 32, 64, 96), minibatches, steps, progress)
+
+
+def train_on_long_glands(network: Network, examples: list[Example], steps: int, progress: Progress) -> Network:
+    """Return the segmentation network after a gentler stage, without which it ends a long gland too early."""
+    unet = UNet.load(network.weights)
+    train(unet, batches(segmentation_sample, network, examples, size=2), steps, _LONG_GLAND_RATE, progress)
+    return replace(network, weights=unet.weights())
 
 
 def batches(sampler: Sampler, network: Network, examples: list[Example], size: int) -> Minibatches:
@@ -45,9 +55,11 @@ def batches(sampler: Sampler, network: Network, examples: list[Example], size: i
     return Minibatches(lambda rng: sampler(network, rng, examples[rng.integers(len(examples))]), size)
 
 
-def segmentation_sample(network: Network, rng: np.random.Generator, patient: Example) -> Sample:
+def segmentation_sample(
+    network: Network, rng: np.random.Generator, patient: Example, long_glands: bool = True
+) -> Sample:
     """Return a window that is only roughly on the gland, with its shares of background and gland."""
-    image, gland = _as_acquired(rng, patient)
+    image, gland = _as_acquired(rng, patient, long_glands)
     true = Location.of(gland.holding(gland.values / np.float32(255)))
     centre_mm = true.centre_mm + rng.normal(0, rng.uniform(1.5, 4.5), 3)
     axes = Location(centre_mm, true.radius_mm * rng.lognormal(-0.07, 0.14)).window_mm(network)
@@ -90,7 +102,7 @@ def localisation_sample(network: Network, rng: np.random.Generator, patient: Exa
     return image_channels(network, _displayed(rng, image, seen), _LOCALISATION_SHAPE, part), shares
 
 
-def _as_acquired(rng: np.random.Generator, patient: Example) -> tuple[Block, Block]:
+def _as_acquired(rng: np.random.Generator, patient: Example, long_glands: bool = False) -> tuple[Block, Block]:
     """Stretch, perhaps mirror, and crop an example. Many stacks stop at the gland's ends, or short of them."""
     image, gland = (array[..., ::-1] for array in patient) if rng.random() < 0.5 else patient
     window = []
@@ -102,7 +114,10 @@ def _as_acquired(rng: np.random.Generator, patient: Example) -> tuple[Block, Blo
             margins = rng.uniform(-1, 50 if axis else 25, 2) + np.array([0, 6 * (axis == 1)])
         window.append(slice(max(0, round(first - margins[0])), round(last + 1 + margins[1])))
     image, gland = image[tuple(window)], gland[tuple(window)]
-    axes = centred_axes(image.shape, EXAMPLE_SPACING_MM * rng.lognormal(0, 0.05, 3))
+    stretch = rng.lognormal(0, [0.1 if long_glands else 0.05, 0.05, 0.05])
+    if long_glands and rng.random() < 0.15:  # a stepped probe can drag the gland along, which then fills more slices
+        stretch[0] *= rng.uniform(1.1, 1.55)
+    axes = centred_axes(image.shape, EXAMPLE_SPACING_MM * stretch)
     return Block(image, axes), Block(gland, axes)
 
 

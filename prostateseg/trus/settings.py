@@ -31,7 +31,7 @@ VERSIONS = {
         calibration={PROSTATE.name: 1.5},
     ),
     2: Settings(
-        more_views=((0.9, (2,)), (0.85, ()), (0.8, (2,)), (0.78, ())),
+        more_views=((0.9, (2,)), (0.8, (2,))),
         simulated_say=0.3,
         follows_detail=True,
         good_confidence=0.89,
