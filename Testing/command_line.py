@@ -16,6 +16,7 @@ from io_phantoms import GRID
 from prostateseg.cli import main
 from prostateseg.errors import InputError
 from prostateseg.grid import Grid
+from prostateseg.io.volumes import itk_name
 from prostateseg.model import Model, Network
 from prostateseg.result import Flag, Result
 from prostateseg.structures import BY_NAME
@@ -71,7 +72,7 @@ def write_case(folder, number, organs=ORGANS, patient=None):
     folder.mkdir(parents=True, exist_ok=True)
     sitk.WriteImage(numbered_scan(number), folder / "ct.nii.gz")
     for name, label in organs.items():
-        sitk.WriteImage(io_phantoms.labels() == label, folder / f"{name}.nii.gz")
+        sitk.WriteImage(io_phantoms.labels() == label, itk_name(folder / f"{name}.nii.gz"))
     if patient:
         (folder / "patient.txt").write_text(patient)
     return folder

@@ -159,7 +159,7 @@ def test_a_clinics_own_way_of_drawing_is_no_outlier():
 def test_the_report_says_what_passed_the_clinics_limits(tuner):
     tuner.engine.shift = 0
     sitk.WriteImage(sitk.BinaryErode(io_phantoms.labels() == 1, (2, 2, 0)), "cases/2/prostate.nii.gz")
-    Path("limits.toml").write_text("\ufeff[prostata]\ndice = 0.9\r\n[Rectum]\nvolume_error_percent = 5\n", "utf-8")
+    Path("limits.toml").write_bytes("\ufeff[prostata]\ndice = 0.9\r\n[Rectum]\nvolume_error_percent = 5\n".encode())
     done = run("evaluate", "cases", "--limits", "limits.toml", "-o", "out")
     assert done.status == 1 and "NOT PASSED" in done.out and len(table(Path("out/scores.csv"))) == 15
     assert re.search(r"Prostate +Dice +at least 0.9 +\S+ +4 of 5 +FAILED\nRectum .* 5 of 5 +passed", done.out)

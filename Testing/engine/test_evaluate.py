@@ -1,3 +1,4 @@
+import os
 import re
 import shutil
 from html.parser import HTMLParser
@@ -68,6 +69,7 @@ def test_a_model_is_not_scored_on_what_it_learned(engine):
     assert taught(engine) == {1: {2}, 2: {1}, 3: {2}, 4: {1, 2}}
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows allows no < or > in a folder's name")
 def test_the_report_compares_with_an_earlier_run_and_names_stay_text(engine):
     awkward = "=1+1,'<script>$x_{ü;@a"
     Path("cases/2").rename(f"cases/{awkward}")

@@ -53,7 +53,7 @@ def run_self_test(test: unittest.TestCase, module_name: str) -> None:
 def _temporary_database(folder: Path) -> Iterator[None]:
     """Use a new DICOM database in a folder, and then leave Slicer's as it was.
 
-    Slicer's TemporaryDICOMDatabase ends by opening the folder in its settings: under --testing, the current one.
+    Slicer's TemporaryDICOMDatabase ends by opening the folder in its settings: in testing mode, the current one.
     """
     database = slicer.dicomDatabase
     was_open, users_file = database.isOpen, database.databaseFilename
