@@ -9,6 +9,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -41,7 +42,7 @@ def python_with(name, *requirements):
     # The folder proves nothing: Debian without python3-venv leaves one with no pip, and a Python upgrade breaks one.
     if not succeeds(str(python), "-m", "pip", "--version"):
         run(sys.executable, "-m", "venv", "--clear", ROOT / name)
-    run(python, "-m", "pip", "install", "--quiet", *requirements)
+    run(python, "-m", "pip", "install", "--quiet", "--no-compile", *requirements)
     return python
 
 
@@ -51,7 +52,7 @@ def slicer_python_with(tools, name, *requirements):
     if not succeeds(str(python), "--version"):
         uv = [tools, "-m", "uv", "venv", "--quiet", "--clear", "--no-project", "--python", SLICER_PYTHON]
         run(*uv, ROOT / name, PYENV_VERSION=SLICER_PYTHON)  # pyenv hides the versions that are not chosen
-    run(tools, "-m", "pip", "--python", python, "install", "--quiet", *requirements)
+    run(tools, "-m", "pip", "--python", python, "install", "--quiet", "--no-compile", *requirements)
     return python
 
 
@@ -78,12 +79,14 @@ def test(arguments):
     python = python_with(".venv", "--editable", ".[test]", TORCH)
     run(python, "-m", "ruff", "check")
     run(python, "-m", "ruff", "format", "--check")
-    run(python, "-m", "mypy")
+    with ThreadPoolExecutor() as pool:  # mypy takes minutes, on one core
+        types = pool.submit(run, python, "-m", "mypy")
+        oldest = slicer_python_with(python, ".venv-slicer-5.10", "-e", ".", "pytest", "pytest-xdist", *SLICER_5_10)
+        if os.name == "posix":
+            pytest(slicer_python_with(python, ".venv-panels", "-e", ".[panels]"), "Testing/panels", *arguments)
+        types.result()
     pytest(python, "Testing", "--ignore=Testing/panels", *arguments)
-    oldest = slicer_python_with(python, ".venv-slicer-5.10", "--editable", ".", "pytest", "pytest-xdist", *SLICER_5_10)
     pytest(oldest, "Testing/engine", *arguments)
-    if os.name == "posix":
-        pytest(slicer_python_with(python, ".venv-panels", "--editable", ".[panels]"), "Testing/panels", *arguments)
 
 
 if __name__ == "__main__":

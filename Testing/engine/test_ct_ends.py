@@ -7,6 +7,7 @@ from scipy import ndimage
 
 from prostateseg.ct.ends import at_full_section, below_mm, without_specks
 from prostateseg.ct.frame import PelvicFrame
+from prostateseg.ct.soft_organs import SoftOrgans, prefers_tuned
 from prostateseg.ct.surfaces import Surface, label_map
 from prostateseg.grid import Grid
 
@@ -51,3 +52,14 @@ def test_only_a_paired_organ_keeps_two_pieces(name, pieces):
     balls = [np.sqrt((X - x) ** 2 + Y**2 + Z**2) - radius for x, radius in ((-25, 12), (25, 9), (0, 3.5))]
     labels = label_map({name: Surface(GRID, np.minimum.reduce(balls))}, UPRIGHT, GRID, square_ends=True)
     assert ndimage.label(labels)[1] == pieces
+
+
+def test_a_tuned_contour_that_is_nothing_like_the_untuned_one_must_be_the_surer():
+    def bladder(radius_mm, confidence):
+        ball = Surface(GRID, np.sqrt(X**2 + Y**2 + Z**2) - radius_mm)
+        return SoftOrgans({"Bladder": ball}, {"Bladder": confidence}, 0)
+
+    untuned, nothing = bladder(25, 0.9), SoftOrgans({}, {}, 0)
+    tuned = (bladder(20, 0.8), bladder(8, 0.8), bladder(8, 0.95), nothing)
+    assert [prefers_tuned("Bladder", each, untuned, GRID) for each in tuned] == [True, False, True, False]
+    assert prefers_tuned("Bladder", untuned, nothing, GRID)

@@ -33,7 +33,7 @@ def measure_bias_mm(automatic: Surface, reference: sitk.Image, frame: PelvicFram
     nodes = _nodes(automatic)
     grid = _working_grid(nodes)
     mask = frame.place(grid).sample(reference) > 0.5
-    difference_mm = signed_distance_mm(mask, grid) - signed_distance_mm(_inside(automatic, grid), grid)
+    difference_mm = signed_distance_mm(mask, grid) - signed_distance_mm(automatic.mask_on(grid), grid)
     return nodes.sample(grid.image(difference_mm), extend=True).astype(np.float16)
 
 
@@ -41,7 +41,7 @@ def correct_bias(name: str, surface: Surface, model: Model) -> Surface | None:
     """Move a surface by the median bias, as far as the site's cases agree on it. Return None if nothing is left."""
     key = bias_key(name)
     biases = np.array([record[key] for record in model.site if key in record], np.float32)
-    if not len(biases) or name in model.tuned_structures:  # a tuned network has learned the bias itself
+    if not len(biases):
         return surface
     usual = np.median(biases, axis=0)  # a mean would thin a rectum wherever a few cases end it early
     squares = ((biases - usual) ** 2).sum(axis=0) + _SCATTER_WORTH_CASES * _SCATTER_MM**2
@@ -56,7 +56,7 @@ def correct_bias(name: str, surface: Surface, model: Model) -> Surface | None:
     grid = _working_grid(nodes)
     grid = grid.crop(grid.window(corners_mm, margin_mm=2 * _SPACING_MM - min(agreed_mm.min(), 0)))
     own = grid.sample(surface.grid.image(surface.field), extend=True)
-    distance_mm = signed_distance_mm(_inside(surface, grid), grid)
+    distance_mm = signed_distance_mm(surface.mask_on(grid), grid)
     # The surface's own field places the border between voxels, which a distance map of its mask cannot.
     distance_mm = np.where(np.abs(distance_mm) <= _SPACING_MM / 2, np.clip(own / 2, -2, 2), distance_mm)
     return Surface.around(
@@ -78,7 +78,3 @@ def _nodes(surface: Surface) -> Grid:
 
 def _working_grid(nodes: Grid) -> Grid:
     return Grid.box(nodes.origin_mm, nodes.corners_mm()[-1], _SPACING_MM)
-
-
-def _inside(surface: Surface, grid: Grid) -> np.ndarray:
-    return grid.sample(surface.grid.image(surface.field), outside=1) < 0

@@ -113,7 +113,7 @@ def contour(
             logits, fit = score_organs(model, pelvis), fitting.result()
             progress("Refining the borders", 0.6)
             organs = segment_organs(logits, model, pelvis, fit, click_mm)
-            tuned = segment_tuned_organs(model, pelvis, fit, click_mm)
+            tuned = segment_tuned_organs(organs, model, pelvis, fit, click_mm)
             found, confidence = organs.surfaces | tuned.surfaces, organs.confidence | tuned.confidence
             confidence |= {name: expected_dice(p[p > 0.5], p) for name, p in bones.femurs.items()}
         else:
@@ -132,9 +132,9 @@ def contour(
     found = {name: surface for name, surface in found.items() if name in wanted}
 
     progress("Drawing the contours", 0.85)
-    # A bias is laid out over a whole structure, and would land in the wrong place on part of one.
-    whole = {name: surface for name, surface in found.items() if refine and name not in cut_off}
-    corrected = map_items(partial(correct_bias, model=model), whole)
+    # A bias would land in the wrong place on part of a structure, and a tuned network has learned it already.
+    biased = found.keys() - cut_off - tuned.surfaces.keys() if refine else set()
+    corrected = map_items(partial(correct_bias, model=model), {name: found[name] for name in biased})
     surfaces = {name: surface for name, surface in (found | corrected).items() if surface}
     corners_mm = np.vstack([pelvis.grid.corners_mm(), *(surface.grid.corners_mm() for surface in surfaces.values())])
     part = grid.crop(grid.window(frame.to_patient(corners_mm)))  # of what may be a whole body

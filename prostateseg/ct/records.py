@@ -91,9 +91,7 @@ def _example(pelvis: Pelvis, masks: dict[str, sitk.Image], automatic: dict[str, 
     """Label the organs that were contoured. Round those that were not, nothing is known, and nothing is taught."""
     grid, labels, agreement = pelvis.grid, np.zeros(pelvis.grid.shape, np.uint8), {}
     found = {name: np.zeros(grid.shape, bool) for name in network.classes if name in BY_NAME}
-    for name, surface in automatic.items():
-        window = grid.window(surface.grid.corners_mm())
-        found[name][window] = grid.crop(window).sample(surface.grid.image(surface.field), outside=1) < 0
+    found |= {name: surface.mask_on(grid) for name, surface in automatic.items()}
     lacking = np.any([labels, *(mask for name, mask in found.items() if name not in masks)], axis=0)
     labels[ndimage.maximum_filter(lacking, _UNKNOWN_BOX)] = UNKNOWN_LABEL
     for name in reversed([name for name in found if name in masks]):  # as in a result, the first keeps a shared voxel

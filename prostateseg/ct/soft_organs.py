@@ -17,6 +17,7 @@ from prostateseg.ct.shape_model import ORGANS
 from prostateseg.ct.streaks import implant_mm
 from prostateseg.ct.surfaces import Surface
 from prostateseg.grid import Grid
+from prostateseg.metrics import dice
 from prostateseg.model import TUNED, Model
 from prostateseg.structures import BLADDER, BY_NAME, PROSTATE, RECTUM
 from prostateseg.threads import map_items
@@ -28,6 +29,7 @@ _GLAND_ML, _GLAND_STRENGTHS = (4, 5, 27, 36), (0, 0.3, 0.3, 1)
 _PRIOR_REACH_MM = 12.0
 _PRIOR_BESIDE_METAL = 4  # times as much: streaks mislead the network more than they do a histogram
 _BONE_HU = 200
+_LEAST_TUNED_DICE = 0.4  # with the untuned contour: a way of drawing makes less difference than this
 _AGAINST_BONE = 2.0  # a logit that the organ network can outvote, as the bone network may take contrast for bone
 _BARRED = 100.0  # the logit against any organ outside the scan
 _SURE = 5.0  # larger logits are clipped, so that smoothing treats both sides of a border alike
@@ -62,15 +64,28 @@ def segment_organs(
     return _segment(logits, model.networks["organs"].classes, settings_of(model), pelvis, fit, centre_mm)
 
 
-def segment_tuned_organs(model: Model, pelvis: Pelvis, fit: Fit, centre_mm: np.ndarray | None = None) -> SoftOrgans:
+def segment_tuned_organs(
+    untuned: SoftOrgans, model: Model, pelvis: Pelvis, fit: Fit, centre_mm: np.ndarray | None = None
+) -> SoftOrgans:
     """Find the structures that a site's tuned network draws. It has seen real scans, and so needs no leanings."""
     if not model.tuned_structures:
         return SoftOrgans({}, {}, 0)
     logits, settings = score_organs(model, pelvis, TUNED), replace(settings_of(model), leanings={})
     found = _segment(logits, model.networks[TUNED].classes, settings, pelvis, fit, centre_mm)
-    names = [name for name in found.surfaces if name in model.tuned_structures]
+    names = [name for name in model.tuned_structures if prefers_tuned(name, found, untuned, pelvis.grid)]
     surfaces = {name: found.surfaces[name] for name in names}
     return replace(found, surfaces=surfaces, confidence={name: found.confidence[name] for name in names})
+
+
+def prefers_tuned(name: str, tuned: SoftOrgans, untuned: SoftOrgans, grid: Grid) -> bool:
+    """Return whether to take the tuned contour. Where the two have little in common, the surer network wins.
+
+    A tuned network can forget a kind of patient that none of the site's cases was, such as one with dense contrast.
+    """
+    if name not in tuned.surfaces or name not in untuned.surfaces:
+        return name in tuned.surfaces
+    overlap = dice(tuned.surfaces[name].mask_on(grid), untuned.surfaces[name].mask_on(grid))
+    return overlap > _LEAST_TUNED_DICE or tuned.confidence[name] > untuned.confidence[name]
 
 
 def _segment(

@@ -41,6 +41,10 @@ class Surface:
         piece = _main_pieces(field < 0, paired)
         return cls(grid.crop(window), np.where(piece, field, np.abs(field))) if piece.any() else None
 
+    def mask_on(self, grid: Grid) -> np.ndarray:
+        """Return which voxels of another grid in the pelvic frame lie inside it."""
+        return grid.sample(self.grid.image(self.field), outside=1) < 0
+
     def volume_ml(self, frame: PelvicFrame) -> float:
         """Return the volume inside it, in a patient with this frame."""
         return np.count_nonzero(self.field < 0) * frame.place(self.grid).voxel_ml
