@@ -9,12 +9,12 @@ import os
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 SLICER_PYTHON = "3.12"
 SLICER_5_10 = ["numpy==2.0.2", "scipy==1.13.1", "SimpleITK==2.5.2", "pydicom==2.4.4", "vtk==9.5.2"]
+SLICER_5_12 = ["numpy==2.4.6", "scipy==1.17.1", "SimpleITK==2.5.5", "pydicom==3.0.2"]  # slicer-core brings its vtk
 TORCH = "torch==2.16.0"  # the release that the tests of training are run on
 # Two RTSTRUCT readers, a DICOM sender and receiver, CMake, and what Qt and VTK need to draw without a screen.
 DEBIAN_PACKAGES = [
@@ -66,8 +66,9 @@ def install_debian_packages():
 
 
 def pytest(python, *arguments):
-    # The two workers already fill an ordinary PC.
-    run(python, "-m", "pytest", "--quiet", "--numprocesses=2", "--dist=loadfile", *arguments, OPENBLAS_NUM_THREADS="1")
+    # The two workers already fill an ordinary PC. Tests start many processes, and only the first should compile.
+    environment = {"OPENBLAS_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": ""}
+    run(python, "-m", "pytest", "--quiet", "--numprocesses=2", "--dist=loadfile", *arguments, **environment)
 
 
 def demo(arguments):
@@ -79,13 +80,13 @@ def test(arguments):
     python = python_with(".venv", "--editable", ".[test]", TORCH)
     run(python, "-m", "ruff", "check")
     run(python, "-m", "ruff", "format", "--check")
-    with ThreadPoolExecutor() as pool:  # mypy takes minutes, on one core
-        types = pool.submit(run, python, "-m", "mypy")
-        oldest = slicer_python_with(python, ".venv-slicer-5.10", "-e", ".", "pytest", "pytest-xdist", *SLICER_5_10)
-        if os.name == "posix":
-            pytest(slicer_python_with(python, ".venv-panels", "-e", ".[panels]"), "Testing/panels", *arguments)
-        types.result()
+    # The types are those of the libraries in Slicer. With numpy 2.6's, mypy takes several times as long.
+    panels = slicer_python_with(python, ".venv-panels", "--editable", ".[panels,cluster,node]", *SLICER_5_12)
+    run(python, "-m", "mypy", "--python-executable", panels, "--python-version", SLICER_PYTHON)
     pytest(python, "Testing", "--ignore=Testing/panels", *arguments)
+    if os.name == "posix":
+        pytest(panels, "Testing/panels", *arguments)
+    oldest = slicer_python_with(python, ".venv-slicer-5.10", "--editable", ".", "pytest", "pytest-xdist", *SLICER_5_10)
     pytest(oldest, "Testing/engine", *arguments)
 
 
