@@ -87,7 +87,7 @@ def test(arguments):
     if os.name == "posix":
         pytest(panels, "Testing/panels", *arguments)
     oldest = slicer_python_with(python, ".venv-slicer-5.10", "--editable", ".", "pytest", "pytest-xdist", *SLICER_5_10)
-    pytest(oldest, "Testing/engine", *arguments)
+    pytest(oldest, "Testing/engine", "--ignore-glob=*batch.py", *arguments)  # Slicer runs no batch
 
 
 if __name__ == "__main__":

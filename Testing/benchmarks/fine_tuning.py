@@ -1,10 +1,9 @@
-"""What fine-tuning gains and costs. It prints the tables of docs/commissioning.md.
+"""What fine-tuning gains and costs. It prints the tables of docs/accuracy.md.
 
-python Testing/benchmarks/fine_tuning.py ../shared/data [ultrasound] [wrong] [ct] [clinic]
+python Testing/benchmarks/fine_tuning.py ../shared/data [ultrasound] [ct] [clinic]
 """
 
 import argparse
-import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -37,23 +36,9 @@ def ultrasound(data, _work):
     heading("Ultrasound", "Dice", "Volume error, %", "Confidence")
     first, other = [data / "trus/cases", data / "trus/uncut"], data / "trus/other_scanner"
     gland_row("12 scans, built-in atlas", evaluate(first))
-    gland_row("… 4 folds", evaluate(first, folds=4))
     gland_row("… 4 folds, fine-tuned", evaluate(first, fine_tune=True))
     gland_row("Another scanner, built-in atlas", evaluate(other))
     gland_row("… fine-tuned on those 12", evaluate(other, model=build_atlas(first, fine_tune=True).model))
-
-
-def wrong(data, work):
-    """One of nine contours lies 10 mm to the side."""
-    heading("Tuned on `cases`, scored on `uncut`", "Dice", "Volume error, %", "Confidence")
-    mask_file = shutil.copytree(data / "trus/cases", work / "cases") / "regpro_04/prostate.nii.gz"
-    for title in ("As drawn", "With one wrong contour"):
-        gland_row(title, evaluate(data / "trus/uncut", model=build_atlas(work / "cases", fine_tune=True).model))
-        mask = sitk.ReadImage(mask_file)
-        mask_file.chmod(0o644)
-        sitk.WriteImage(
-            sitk.Resample(mask, sitk.TranslationTransform(3, (10, 0, 0)), sitk.sitkNearestNeighbor), mask_file
-        )
 
 
 def ct(data, _work):
@@ -89,7 +74,7 @@ def clinic(_data, work):
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (ultrasound, wrong, ct, clinic)}
+    tables = {table.__name__: table for table in (ultrasound, ct, clinic)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, help="the folder of real scans")
     parser.add_argument("tables", nargs="*", default=list(tables))

@@ -24,10 +24,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that partial files are removed
     warnings.filterwarnings("ignore", module="pydicom")  # they can quote a patient's details
     start_blas_with_one_thread()
-    atexit.register(gc.freeze)  # or Python would search all the libraries for garbage before it ends
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
         module, function = arguments.run
+        if module == "scans":  # spare a short run the last search for garbage, which PyTorch's libraries rely on
+            atexit.register(gc.freeze)
         return getattr(import_module(f"prostateseg.cli.{module}"), function)(arguments)
     except KeyboardInterrupt:
         print("prostateseg: cancelled.", file=sys.stderr)

@@ -35,7 +35,7 @@ VERSIONS = {
         simulated_say=0.3,
         follows_detail=True,
         good_confidence=0.89,
-        calibration={PROSTATE.name: 1.4},
+        calibration={PROSTATE.name: 1.3},
     ),
 }
 
