@@ -85,8 +85,8 @@ def contouring(
     warnings = [*_leaks(base, folds), *definition_warnings(cases, base)]
     if fine_tune:
         for name in base.structures:
-            count = sum(name in models[fold[0].name].tuned_structures for fold in folds)
-            title += f"; {name} tuned in {count} of {len(folds)} folds" * bool(count)
+            if count := sum(name in models[fold[0].name].tuned_structures for fold in folds):
+                title += f"; {name} tuned in {count} of {len(folds)} folds"
     return Method(title, contours, errors, warnings)
 
 
@@ -94,7 +94,7 @@ def _title(base: Model, cases: list[TrainingCase], validation: Validation | None
     start = f"model {base.provenance.get('site_id', '')}" if base.site else "the built-in model"
     if validation:
         how = "Leave-one-patient-out" if validation.leave_one_out else f"{folds}-fold cross-validation by patient"
-        return f"{how}{', with fine-tuning' * validation.fine_tune}, from {start}"
+        return f"{how}, with fine-tuning, from {start}" if validation.fine_tune else f"{how}, from {start}"
     if any(case.status != "new" for case in cases) and not base.tuned_structures:
         return f"Contoured with {start}, less what it learned from the patient's scans among these cases"
     return f"Contoured with {start}"
