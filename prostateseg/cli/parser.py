@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from prostateseg import __version__
 from prostateseg.cli import serve
+from prostateseg.cli.numbers import positive
 from prostateseg.io.formats import LABEL_SUFFIXES
 from prostateseg.io.model_description import structures_of
 from prostateseg.modalities import CT, TRUS, Modality
@@ -190,7 +191,7 @@ def _evaluation(parser: Parser) -> None:
         help="score these finished labels: a file for one case, or a folder of files or folders named after the cases",
     )
     method.add_argument("--leave-one-out", action="store_true", help="contour each patient after training on the rest")
-    method.add_argument("--folds", type=_positive, metavar="K", help="the same, with the patients in K groups")
+    method.add_argument("--folds", type=positive, metavar="K", help="the same, with the patients in K groups")
     summary = "also train the network afresh for each group, of 4 unless you say otherwise; needs PyTorch"
     parser.add_argument("--fine-tune", action="store_true", help=summary)
     summary = "a names file for --labels alone, as to score one structure of an RTSTRUCT against another"
@@ -263,7 +264,7 @@ def _names(parser: Parser) -> None:
 
 
 def _jobs(parser: Parser) -> None:
-    parser.add_argument("-j", "--jobs", type=_positive, metavar="N", help="cases at a time; default: one a core, to 4")
+    parser.add_argument("-j", "--jobs", type=positive, metavar="N", help="cases at a time; default: one a core, to 4")
 
 
 def _force(parser: Parser) -> None:
@@ -277,9 +278,3 @@ def _list(parser: argparse._ActionsContainer, option: str, metavar: str, summary
 def _folder(text: str) -> Path:
     """Take `cohort\\*`, which Windows's shells pass on as it is, to mean the folder."""
     return Path(text).parent if Path(text).name == "*" else Path(text)
-
-
-def _positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
-    return int(text)

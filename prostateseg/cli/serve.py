@@ -6,6 +6,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from prostateseg.cli.numbers import positive
 from prostateseg.errors import InputError
 
 _LATE_WAITS = 10
@@ -31,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     summary = f"keep delivered images this long, for late slices; default: {_LATE_WAITS} times --wait"
     add("--late", type=_amount, metavar="SECONDS", help=summary)
     add("--keep-days", type=_amount, default=7, metavar="DAYS", help="keep anything else this long; default: 7")
-    add("--max-associations", type=_count, default=8, metavar="N", help="at one time; default: 8")
+    add("--max-associations", type=positive, default=8, metavar="N", help="at one time; default: 8")
     add("--max-series-mb", type=_amount, default=2000, metavar="MB", help="default: 2000")
     add("--max-work-gb", type=_amount, default=20, metavar="GB", help="default: 20")
 
@@ -101,12 +102,6 @@ def _destination(text: str) -> tuple[str, str, int]:
 def _port(text: str) -> int:
     if not text.isdecimal() or not 0 < int(text) < 2**16:
         raise argparse.ArgumentTypeError(f"{text!r} is not a port, from 1 to 65535")
-    return int(text)
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
     return int(text)
 
 

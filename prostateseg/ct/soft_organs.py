@@ -80,7 +80,7 @@ def segment_tuned_organs(
 def prefers_tuned(name: str, tuned: SoftOrgans, untuned: SoftOrgans, grid: Grid) -> bool:
     """Return whether to take the tuned contour. Where the two have little in common, the surer network wins.
 
-    A tuned network can forget a kind of patient that none of the site's cases was, such as one with dense contrast.
+    A tuned network can forget a kind of patient that none of the site's cases was.
     """
     if name not in tuned.surfaces or name not in untuned.surfaces:
         return name in tuned.surfaces
